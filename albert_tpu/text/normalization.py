@@ -27,8 +27,13 @@ _INVISIBLE = re.compile(
     "[\0-\x1f\x7f-\x9f\xad\u061c\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
 )
 _SPACE = re.compile("[\\s\u200b\u2581]")
-# NFKC takes these Thai and Lao vowels apart, which no writer and no dictionary does.
+# These Thai and Lao vowels look the same when typed in two parts, as NFKC also leaves them.
 _SARA_AM = {"\u0e4d\u0e32": "\u0e33", "\u0ecd\u0eb2": "\u0eb3"}
+# Unicode's kinds of compatibility character that differ only in width, or in how they join their
+# neighbours. The other kinds can change the meaning: 10⁶ is not 106, tʰ not th, and ℝ not R.
+_SHAPE = re.compile("<(wide|narrow|small|vertical|noBreak|initial|medial|final|isolated)>")
+# Unicode files the Latin, Armenian and Hebrew ligatures under a catch-all kind.
+_LIGATURE = re.compile("[\u0132\u0133\u01c4-\u01cc\u01f1-\u01f3\ufb00-\ufb17\ufb4f]")
 
 
 def strip_accents(text: str) -> str:
@@ -73,16 +78,24 @@ class Normalization:
         return sentencepiece.SentencePieceNormalizer(normalizer_spec=named)
 
     def _apply(self, text: str) -> str:
-        text = _INVISIBLE.sub("", _SPACE.sub(" ", unicodedata.normalize("NFKC", text)))
+        text = _INVISIBLE.sub("", _SPACE.sub(" ", "".join(map(_plain_shape, text))))
+        text = unicodedata.normalize("NFC", text)
         if self.do_lower_case:
             if self.language in DOTLESS_I_LANGUAGES:
                 text = text.replace("I", "ı")
             text = text.replace("İ", "i").lower()
         if not self.keep_accents:
-            text = strip_accents(text)
+            text = unicodedata.normalize("NFD", text).translate(_WITHOUT_COMBINING)
         for parts, vowel in _SARA_AM.items():
             text = text.replace(parts, vowel)
         return unicodedata.normalize("NFC", text)
+
+
+def _plain_shape(character: str) -> str:
+    kind, _, codes = unicodedata.decomposition(character).partition(" ")
+    if _SHAPE.match(kind) or (codes and _LIGATURE.match(character)):
+        return "".join(chr(int(code, 16)) for code in codes.split())
+    return character
 
 
 def read_record(model: bytes, path: str) -> tuple[Normalization, str] | None:

@@ -68,6 +68,13 @@ def test_dictionaries_find_words_in_unspaced_text(train, tmp_path, language, wor
     assert words_of(text, word_pieces, language) == words
 
 
+def test_a_joiner_holds_a_word_together_in_any_script(train):
+    words = ["👩\u200d🔬", "ក\u200cខ", "ന്\u200d", ",", "👩", "🔬", "ന്\u200d", "a"]
+    letters = set("".join(words))
+    tokenizer = train(" ".join(sorted(letters)), vocab_size=len(letters) + 6)
+    assert words_of("{}{} {}{}{}{} {} {}".format(*words), tokenizer) == words
+
+
 def test_without_a_language_unspaced_text_is_per_piece(train):
     assert words_of("我们喜欢a", train("我 们 喜 欢 a", vocab_size=11)) == list("我们喜欢a")
 

@@ -8,6 +8,7 @@ import unicodedata
 
 import pytest
 import sentencepiece
+from numpy.lib.stride_tricks import sliding_window_view
 
 from albert_tpu.errors import Refused
 from albert_tpu.text import load_tokenizer
@@ -16,7 +17,7 @@ from albert_tpu.text.normalization import Normalization
 from albert_tpu.text.sampling import sample_text
 from albert_tpu.text.vocab_training import VocabSettings, train_vocab
 from albert_tpu.text.weights import parse_weights
-from tests.data.written_records import create, manifest_of
+from tests.data.written_records import create, manifest_of, split_features, target_flags, true_ids
 from tests.support import as_text, base_documents, command_line, run
 
 ACCENTED = ["Schön schon", "ma má mà mã", "får far", "İZMİR IŞIK", "कुल कल", "Vi\u1ec7t"]
@@ -56,17 +57,64 @@ def test_cased_and_stripped_on_request(train):
     assert (tokenizer.do_lower_case, tokenizer.keep_accents) == (False, False)
 
 
-def test_the_rules_agree_with_unicode_for_every_character():
+def test_only_widths_and_ligatures_are_folded_beyond_canonical_forms():
     normalizer = Normalization(False, True, None).normalizer("")
     characters = [
         character
         for character in map(chr, range(0x30000))
-        if unicodedata.category(character)[0] in "LMNPS" and character not in "ำຳ▁"
+        if unicodedata.category(character)[0] in "LMNPS" and character != "▁"
     ]
-    expected = ["▁".join(["", *unicodedata.normalize("NFKC", c).split()]) for c in characters]
-    assert normalizer.normalize(characters) == expected
-    decomposed = [unicodedata.normalize("NFD", character) for character in characters]
-    assert normalizer.normalize(decomposed) == expected
+    found = normalizer.normalize(characters)
+    assert normalizer.normalize([unicodedata.normalize("NFD", c) for c in characters]) == found
+    shape = re.compile(
+        "WIDTH|LIGATURE|^SMALL|(FINAL|INITIAL|MEDIAL|ISOLATED) FORM|VERTICAL|NON-BREAKING|RIAL SIGN"
+        "|DIGRAPH|TATWEEL|TSHEG BSTAR|LETTER (DZ|LJ|NJ)|WITH SMALL LETTER [JZ]"
+    )
+    for character, text in zip(characters, found, strict=True):
+        if text != "▁" + unicodedata.normalize("NFC", character):
+            assert shape.search(unicodedata.name(character)), ascii(character)
+            folded = unicodedata.normalize("NFKC", text.replace("▁", " "))
+            assert folded.split() == unicodedata.normalize("NFKC", character).split()
+
+
+@pytest.mark.parametrize("flags", [{}, {"keep_accents": False}])
+def test_compatibility_characters_keep_their_meaning(train, flags):
+    pairs = ["10⁶ 106", "tʰa tha", "h₂o h2o", "1½ 11⁄2", "ℝ r", "① 1", "1º 1o", "ㅋ \u110f"]
+    thai = "\u0e19\u0e49\u0e33"
+    tokenizer = train(BASE + as_text([[*pairs, thai]] * 50), vocab_size=300, **flags)
+    for pair in pairs:
+        first, second = map(tokenizer.encode, pair.split())
+        assert first != second
+        assert tokenizer.decode(first + second) == pair
+    expected = "\u0e19\u0e33" if flags else thai
+    assert tokenizer.decode(tokenizer.encode(thai)) == expected
+
+
+@pytest.mark.tensorflow
+def test_joined_words_keep_their_joiners_and_are_masked_whole(train, tmp_path):
+    persian, sinhala = "\u0645\u06cc\u200c\u0631\u0648\u0645", "\u0dc1\u0dca\u200d\u0dbb\u0dd3"
+    spaced = persian.replace("\u200c", " ")
+    documents = base_documents()
+    for lines in documents[:50]:
+        lines[4:4] = [persian, spaced, sinhala]
+    text = as_text(documents)
+    (tmp_path / "text").write_text(text, encoding="utf-8")
+    # The smaller vocabulary has no room for whole words, so that masking has pieces to part.
+    for size in (300, 42):
+        tokenizer = train(text, vocab_size=size, language="fa")
+        assert tokenizer.encode(persian) != tokenizer.encode(spaced)
+        (tmp_path / "spiece.model").write_bytes(tokenizer.file_bytes)
+        places = (tmp_path / "text", tmp_path / "spiece.model", tmp_path / str(size))
+        create(*places, dupe_factor=5).succeeded()
+        features = split_features(places[2])
+        for word in (persian, sinhala):
+            ids = tokenizer.encode(word)
+            assert tokenizer.decode(ids) == word and 1 not in ids
+            assert "".join(tokenizer.pieces[index] for index in ids).count("▁") == 1
+            assert size == 300 or len(ids) > 4
+            is_word = (sliding_window_view(true_ids(features), len(ids), 1) == ids).all(axis=2)
+            targets = sliding_window_view(target_flags(features), len(ids), 1)[is_word]
+            assert set(targets.sum(axis=1)) == {0, len(ids)}
 
 
 def test_awkward_spellings_are_normalised():
@@ -74,6 +122,7 @@ def test_awkward_spellings_are_normalised():
     for text, expected in {
         "VIÊ\u0323T Vie\u0302\u0323t": "việt việt",
         "İI ｶﾞ Ａ": "ii ガ a",
+        "ﬁne Ĳs \ufefb a\xa0b": "fine ijs \u0644\u0627 a b",
         "\ufeffa\xadb\u200bc\t\n d": "ab c d",
         "می\u200cروم": "می\u200cروم",
         "ب\u0651\u064e": "ب\u064e\u0651",
