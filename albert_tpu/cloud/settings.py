@@ -27,7 +27,7 @@ class PlanInputs(Settings):
         None, at_least=5, at_most=32768, help="By default the records', or else 512."
     )
     max_predictions_per_seq: int | None = option(
-        None, at_least=1, at_most=32768, help="By default the records', or else 20."
+        None, at_least=1, at_most=32768, help="By default the records', or 15% of the length."
     )
 
     def __post_init__(self) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from albert_tpu import files
 from albert_tpu.cloud.settings import PlanInputs
-from albert_tpu.data.input import evaluation_batches, explain_read_error, mask_rule
+from albert_tpu.data.input import mask_rule, sampled_sizes
 from albert_tpu.data.record_set import RecordSet
-from albert_tpu.data.settings import ExampleSettings
+from albert_tpu.data.settings import ExampleSettings, masked_share, targets_needed
 from albert_tpu.data.statistics import RecordStatistics, target_budgets
 from albert_tpu.errors import Faults
 from albert_tpu.model.config import AlbertConfig, is_preset, load_config
@@ -23,9 +23,6 @@ from albert_tpu.training.pretraining import preflight
 from albert_tpu.training.recipe_settings import Architecture, Staging
 from albert_tpu.training.settings import PretrainingRun, Recipe
 from albert_tpu.training.stages import check_staging
-from albert_tpu.training.supervision import failures
-
-_SAMPLE_RECORDS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,19 +62,7 @@ def _from_records(given: Mapping[str, Any], faults: Faults) -> Workload:
         checked = preflight.check(run, faults)
     records, vocabulary = checked.records, checked.vocabulary_info
     budget = run.recipe.masked_lm_budget
-    examples = RecordStatistics(records.max_seq_length, records.max_predictions_per_seq)
-    # Read as training reads, since that is when dynamic masks are drawn.
-    batches = evaluation_batches(
-        records,
-        batch_size=min(_SAMPLE_RECORDS, records.num_records),
-        max_batches=1,
-        masked_lm_budget=budget,
-        vocabulary=vocabulary,
-    )
-    with failures.explained(lambda error: explain_read_error(records, error)):
-        batch = next(batches.as_numpy_iterator())
-    sizes = (np.count_nonzero(batch[name], axis=1) for name in ("example_ids", "masked_lm_weights"))
-    examples.add_sizes(*sizes)
+    examples = sampled_sizes(records, budget, vocabulary)
     asked = records.mask_settings.get("masked_lm_prob", ExampleSettings().masked_lm_prob)
     rule = mask_rule(records, budget, vocabulary)
     return Workload(checked.config, records, examples, rule.masked_lm_prob if rule else asked)
@@ -99,9 +84,9 @@ def _from_flags(given: Mapping[str, Any], faults: Faults) -> Workload:
             f"--max_seq_length is {length}, but {inputs.albert_config_file} has "
             f"max_position_embeddings {config.max_position_embeddings}. Use at most that."
         )
-    cap = inputs.max_predictions_per_seq or usual.max_predictions_per_seq
     budget = Recipe.pick(given).masked_lm_budget
-    asked = budget / (1 + budget) if budget else usual.masked_lm_prob
+    asked = masked_share(budget) if budget else usual.masked_lm_prob
+    cap = inputs.max_predictions_per_seq or targets_needed(length, asked)
     examples, lengths = RecordStatistics(length, cap), np.array([length])
     examples.add_sizes(lengths, target_budgets(lengths, asked, cap))
     return Workload(config, None, examples, asked)

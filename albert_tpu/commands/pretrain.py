@@ -66,7 +66,7 @@ GROUPS = (
         ExampleSettings,
         chosen={
             "masking": "dynamic",
-            **_sized("max_seq_length", "max_predictions_per_seq", "eval_fraction"),
+            **_sized("max_seq_length", "eval_fraction"),
         },
     ),
     flags.Group("Phonemes, for --recipe=plbert", PhonemeSettings, chosen=_sized("word_classes")),

@@ -77,7 +77,8 @@ def create_pretraining_data(
 
 
 def _resolved(settings: ExampleSettings, destination: Destination) -> ExampleSettings:
-    """Fills in the defaults that depend on where the records go."""
+    """Fills in the defaults that depend on other flags and on where the records go."""
+    settings = dataclasses.replace(settings, max_predictions_per_seq=settings.target_cap)
     if not (named := len(destination.named_files)):
         fraction = settings.eval_fraction
         default = DEFAULT_EVAL_FRACTION if fraction is None else fraction

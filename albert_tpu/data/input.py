@@ -3,6 +3,8 @@
 Shapes: B examples, S sequence length, P predictions.
 """
 
+import numpy as np
+
 from albert_tpu.data.hashing import mix
 from albert_tpu.data.manifest import VocabularyInfo
 from albert_tpu.data.pipeline import order
@@ -13,17 +15,21 @@ from albert_tpu.data.pipeline.order import Draw, plain
 from albert_tpu.data.pipeline.packing import packed
 from albert_tpu.data.reading.record_parsing import WEIGHTS
 from albert_tpu.data.record_set import RecordSet
+from albert_tpu.data.settings import masked_share, targets_needed
+from albert_tpu.data.statistics import RecordStatistics
 from albert_tpu.errors import Refused
 from albert_tpu.runtime import tf
 
 __all__ = [
     "describe_examples",
+    "drawn_cap_warning",
     "evaluation_batches",
     "explain_read_error",
     "mask_rule",
     "own_rows",
     "packed_batches",
     "ready_to_distribute",
+    "sampled_sizes",
     "training_batches",
 ]
 
@@ -32,6 +38,7 @@ EVALUATION_SEED = 0
 _TOKENS_AT_ONCE = 2**17
 _PARALLEL_CALLS = 4
 _PREFETCHED_BATCHES = 2
+_SAMPLE_RECORDS = 1024
 
 
 def training_batches(
@@ -115,8 +122,41 @@ def mask_rule(
         )
     settings = records.mask_settings
     if masked_lm_budget:
-        settings["masked_lm_prob"] = masked_lm_budget / (1 + masked_lm_budget)
+        settings["masked_lm_prob"] = masked_share(masked_lm_budget)
     return MaskRule(vocabulary, records.max_predictions_per_seq, **settings)
+
+
+def sampled_sizes(
+    records: RecordSet, masked_lm_budget: float, vocabulary: VocabularyInfo | None
+) -> RecordStatistics:
+    """The tokens and targets of a sample, read as training reads and so with any masks drawn."""
+    batches = evaluation_batches(
+        records,
+        batch_size=min(_SAMPLE_RECORDS, records.num_records),
+        max_batches=1,
+        masked_lm_budget=masked_lm_budget,
+        vocabulary=vocabulary,
+    )
+    try:
+        batch = next(batches.as_numpy_iterator())
+    except (tf.errors.OpError, UnicodeDecodeError) as error:
+        if explanation := explain_read_error(records, error):
+            raise Refused(explanation) from None
+        raise
+    sizes = RecordStatistics(records.max_seq_length, records.max_predictions_per_seq)
+    sizes.add_sizes(*(np.count_nonzero(batch[name], axis=1) for name in ("example_ids", WEIGHTS)))
+    return sizes
+
+
+def drawn_cap_warning(
+    records: RecordSet, masked_lm_budget: float, vocabulary: VocabularyInfo | None
+) -> str | None:
+    """If a cap that was given holds back the masks that are drawn while reading."""
+    rule = mask_rule(records, masked_lm_budget, vocabulary)
+    length, cap = records.max_seq_length, records.max_predictions_per_seq
+    if not rule or cap >= targets_needed(length, rule.masked_lm_prob):
+        return None
+    return sampled_sizes(records, masked_lm_budget, vocabulary).cap_warning(rule.masked_lm_prob)
 
 
 def _batches_at_once(records: RecordSet, batch_size: int, shard: tuple[int, int]) -> int:

@@ -17,6 +17,7 @@ from albert_tpu.data.reading import record_index, record_samples
 from albert_tpu.data.reading.record_index import Glance, IndexedFile
 from albert_tpu.data.reading.record_parsing import Layout
 from albert_tpu.data.reading.record_search import Found, RecordSearch, Source, Split
+from albert_tpu.data.settings import masked_share, targets_needed
 from albert_tpu.errors import Refused
 from albert_tpu.progress import log
 from albert_tpu.text.weights import parse_weights
@@ -46,6 +47,8 @@ class RecordSet:
     pools: Sequence[Pool]
     layout: Layout
     masking: Literal["static", "dynamic"]
+    # The cap on masks drawn while reading, where it is not the records' own.
+    drawn_cap: int | None = None
 
     @property
     def files(self) -> list[IndexedFile]:
@@ -65,7 +68,7 @@ class RecordSet:
 
     @property
     def max_predictions_per_seq(self) -> int:
-        return self.layout.max_predictions_per_seq
+        return self.drawn_cap or self.layout.max_predictions_per_seq
 
     @property
     def has_sentence_task(self) -> bool:
@@ -98,7 +101,17 @@ class RecordSet:
         """Changes with the files' content, their order and the weights, but not their paths."""
         pools = [[pool.turns, [file.digest for file in pool.files]] for pool in self.pools]
         masks = self.mask_settings if self.masking == "dynamic" else {}
+        if self.drawn_cap:
+            masks["max_predictions_per_seq"] = self.drawn_cap
         return hashlib.sha256(json.dumps([pools, masks], sort_keys=True).encode()).hexdigest()[:16]
+
+    def for_masking(self, masked_lm_budget: float, cap: int | None) -> "RecordSet":
+        """Masks drawn while reading take the `cap` given, or else follow a new rate."""
+        if masked_lm_budget and not cap:
+            cap = targets_needed(self.max_seq_length, masked_share(masked_lm_budget))
+        is_drawn = masked_lm_budget or self.masking == "dynamic"
+        is_other = is_drawn and cap != self.layout.max_predictions_per_seq
+        return dataclasses.replace(self, drawn_cap=cap if is_other else None)
 
     def unweighted(self) -> "RecordSet":
         return dataclasses.replace(self, pools=[Pool(self.files, 1)])

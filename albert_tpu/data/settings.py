@@ -1,5 +1,6 @@
 """The settings of record creation."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +12,17 @@ DEFAULT_EVAL_FRACTION = 0.01
 _MIN_DUPLICATE_TOKENS = 10
 
 
+def masked_share(masked_lm_budget: float) -> float:
+    """The budget is a ratio of masked to unmasked text."""
+    return masked_lm_budget / (1 + masked_lm_budget)
+
+
+def targets_needed(length: int, masked_lm_prob: float) -> int:
+    """Room for that share of a full example: at 15%, 20 of 128 tokens and 77 of 512."""
+    # Rounded first, as 100 * 0.07 is a little over 7 in floating point.
+    return max(1, math.ceil(round(length * masked_lm_prob, 6)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class ExampleSettings(Settings):
     """With the text and the vocabulary, these decide every byte of the records."""
@@ -18,9 +30,10 @@ class ExampleSettings(Settings):
     max_seq_length: int = option(
         512, help="Tokens in an example, [CLS] and [SEP] included.", at_least=5, at_most=32768
     )
-    max_predictions_per_seq: int = option(
-        20,
-        help="The most targets in an example. Masking 15% of 512 tokens takes 77.",
+    max_predictions_per_seq: int | None = option(
+        None,
+        help="The most targets in an example. Unless given, --masked_lm_prob of --max_seq_length: "
+        "20 at 128 and 77 at 512.",
         at_least=1,
         at_most=32768,
     )
@@ -134,8 +147,13 @@ class ExampleSettings(Settings):
         return self.max_seq_length - self.special_tokens
 
     @property
+    def target_cap(self) -> int:
+        given = self.max_predictions_per_seq
+        return given or targets_needed(self.max_seq_length, self.masked_lm_prob)
+
+    @property
     def target_width(self) -> int:
-        return self.max_predictions_per_seq * (2 if self.do_permutation else 1)
+        return self.target_cap * (2 if self.do_permutation else 1)
 
     @property
     def passes(self) -> int:

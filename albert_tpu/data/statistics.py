@@ -5,10 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from albert_tpu.data.settings import targets_needed
+
 _MAX_UNKNOWN_RATE = 0.01
 _MIN_FILL = 0.3
 # A cap binds when it holds masking below this part of the share that was asked for.
-_MIN_PART_OF_SHARE = 0.9
+_MIN_PART_OF_SHARE = 0.97
 _MAX_LABEL_SKEW = 0.1
 
 
@@ -105,16 +107,23 @@ class RecordStatistics:
             lines.append(f"Sentence labels: {1 - share:.1%} are 0 and {share:.1%} are 1")
         return lines
 
+    def cap_warning(self, masked_lm_prob: float) -> str | None:
+        needed = targets_needed(self.max_seq_length, masked_lm_prob)
+        if (
+            self.max_predictions_per_seq >= needed
+            or self.masking_share >= _MIN_PART_OF_SHARE * masked_lm_prob
+            or self.records_at_cap <= 0.1 * self.records
+        ):
+            return None
+        return (
+            f"The cap on targets holds masking to {self.masking_share:.1%} of tokens. For "
+            f"{masked_lm_prob:.0%}, use --max_predictions_per_seq={needed}. Static records must "
+            "be made again with it."
+        )
+
     def warnings(self, masked_lm_prob: float = 0.15) -> list[str]:
         """What would spoil a run, given the masking share that was asked for."""
-        found = []
-        below_share = self.masking_share < _MIN_PART_OF_SHARE * masked_lm_prob
-        if below_share and self.records_at_cap > 0.1 * self.records:
-            found.append(
-                f"The cap on targets holds masking to {self.masking_share:.1%} of tokens. For "
-                f"{masked_lm_prob:.0%}, make the records with "
-                f"--max_predictions_per_seq={round(self.max_seq_length * masked_lm_prob)}."
-            )
+        found = [warning] if (warning := self.cap_warning(masked_lm_prob)) else []
         if self.records_without_targets:
             found.append(
                 f"{self.records_without_targets:,} of {self.records:,} records have no target, so "

@@ -46,7 +46,10 @@ class PretrainingInputs(Settings):
         None, at_least=1, help="Taken from the records. If given, it must agree with them."
     )
     max_predictions_per_seq: int | None = option(
-        None, at_least=0, help="Taken from the records. If given, it must agree with them."
+        None,
+        at_least=0,
+        help="Taken from the records, or follows --masked_lm_budget. If given, it caps masks that "
+        "are drawn while reading, and must agree with stored ones.",
     )
     do_train: bool = option(True, help="Train until --num_train_steps.")
     do_eval: bool = option(False, help="Score the latest checkpoint, after any training.")

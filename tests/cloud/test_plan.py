@@ -142,6 +142,14 @@ def test_the_masked_share_without_records(length, cap, targets):
     assert warned(answer, "--max_predictions_per_seq=77") == (targets == cap)
 
 
+def test_a_cap_that_is_not_given_follows_the_length_and_the_rate():
+    assert plan(max_seq_length=128)["max_predictions_per_seq"] == 20
+    assert plan(max_seq_length=128, masked_lm_budget=1)["max_predictions_per_seq"] == 64
+    answer = plan(max_seq_length=512)
+    assert (answer["max_predictions_per_seq"], answer["masked_share"]) == (77, 77 / 512)
+    assert not warned(answer, "--max_predictions_per_seq")
+
+
 @pytest.mark.tensorflow
 def test_records_give_epochs_masking_and_disk(base_records):
     records = open_records(str(base_records))
@@ -199,7 +207,7 @@ def test_the_text_gives_the_answers_and_the_command():
     outcome = run(
         "plan", albert_config_file="xxlarge", initializer_range=0.02, train_batch_size=512
     )
-    for words in ("AT RISK", "0.000622", "1,000,000 steps", "3.9%", "albert-tpu run_pretraining"):
+    for words in ("AT RISK", "0.000622", "1,000,000 steps", "15.0%", "albert-tpu run_pretraining"):
         assert words in outcome.succeeded().stdout
     assert "Warning: Risk of collapse" in outcome.stderr
 

@@ -66,7 +66,9 @@ def test_sixteen_xxlarge_sequences_need_recomputation_or_accumulation_on_a_v2():
     whole = plan("xxlarge", "v2-256", micro_batch_size=16)
     assert whole["fits"] is False
     assert any("--recompute" in warning for warning in whole["warnings"])
-    recomputed = plan("xxlarge", "v2-256", "--recompute", micro_batch_size=16)
+    # The targets with which the compiler took this step.
+    compiled = {"micro_batch_size": 16, "max_predictions_per_seq": 20}
+    recomputed = plan("xxlarge", "v2-256", "--recompute", **compiled)
     accumulated = plan("xxlarge", "v2-256")
     assert recomputed["fits"] is accumulated["fits"] is True
     assert accumulated["batch"]["micro_batches"] > 1

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
+from albert_tpu.data.settings import ExampleSettings
 from albert_tpu.model.config import load_config
 from albert_tpu.runtime import tf
 from albert_tpu.training.pretraining import sizing
@@ -116,7 +117,8 @@ def test_a_large_corpus_gets_the_published_recipe_and_a_short_run_a_higher_rate(
     published = sizing.recipe_choices(base, 15 * 10**6, large_bytes, {})
     expected = {"train_batch_size": 4096, "num_train_steps": 125000, "num_warmup_steps": 3125}
     assert published == expected | {"learning_rate": 0.00176, "initial_weights": "original"}
-    assert sizing.example_choices(base, large_bytes, {})["max_predictions_per_seq"] == 77
+    examples = ExampleSettings.pick(sizing.example_choices(base, large_bytes, {}))
+    assert (examples.max_seq_length, examples.target_cap) == (512, 77)
 
     at_512 = {"train_batch_size": 512}
     assert sizing.recipe_choices(base, 15 * 10**6, large_bytes, at_512)["learning_rate"] == 0.000622

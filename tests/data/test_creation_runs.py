@@ -110,7 +110,8 @@ def test_a_seeds_records_stay_the_same_between_releases(tmp_path, base_corpus, m
     vocab = tmp_path / "vocab.txt"
     vocab.write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters]))
     flags = {"input_file": base_corpus, "vocab_file": vocab, "output_dir": tmp_path / "out"}
-    run("create_pretraining_data", dupe_factor=2, **flags, **mode).succeeded()
+    flags |= {"dupe_factor": 2, "max_predictions_per_seq": 20}
+    run("create_pretraining_data", **flags, **mode).succeeded()
     records = b"".join(path.read_bytes() for path in sorted(tmp_path.glob("out/*.tfrecord")))
     assert hashlib.sha256(records).hexdigest()[:16] == digest
 

@@ -23,7 +23,7 @@ def masked_features(
     _lay_out(rows.data, rows.payload_starts, *layout, ids, real, segments, boundaries)
 
     lengths = rows.headers["tokens"].astype(np.int64) + settings.special_tokens
-    budgets = target_budgets(lengths, settings.masked_lm_prob, settings.max_predictions_per_seq)
+    budgets = target_budgets(lengths, settings.masked_lm_prob, settings.target_cap)
     positions, labels = np.zeros((2, len(rows), settings.target_width), np.int32)
     _mask_rows(
         ids,
@@ -33,7 +33,7 @@ def masked_features(
         budgets,
         scramble(rows.headers["key"]),
         _span_thresholds(settings),
-        settings.max_predictions_per_seq,
+        settings.target_cap,
         settings.do_permutation,
         special["mask"],
         np.delete(np.arange(vocabulary.size), list(special.values())),

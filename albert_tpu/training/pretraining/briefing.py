@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from albert_tpu.data.input import drawn_cap_warning
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.data.settings import ExampleSettings
 from albert_tpu.data.statistics import RecordStatistics
@@ -57,6 +58,7 @@ def _training_warnings(run: PretrainingRun, checked: Checked, parameters: int) -
     warnings.append(short_phase_warning(checked.course))
     if masks_are_fixed:
         warnings += _stored_mask_warnings(records)
+    warnings.append(drawn_cap_warning(records, recipe.masked_lm_budget, checked.vocabulary_info))
     if run.inputs.recipe:
         warnings.append(_other_examples_warning(run.inputs.recipe, records))
     if not checked.saved_step:

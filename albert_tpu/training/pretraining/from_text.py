@@ -172,7 +172,7 @@ class _Stages:
 
         manifests = create(self._texts, chosen)
         if self._short_texts:
-            short = sizing.short_example_choices(chosen)
+            short = sizing.short_example_choices(self._given | chosen)
             choosing.announce("2/3 Short records", short)
             create(self._short_texts, chosen | short)
         self._remember(chosen)

@@ -63,6 +63,9 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
         found["short_records"] = _open_short(run, found["records"])
     with faults.collect():
         found["held_out"] = _open_held_out(run, has_records=bool(found["records"]))
+    for kind in filter(found.get, kinds):
+        cap = inputs.max_predictions_per_seq
+        found[kind] = found[kind].for_masking(run.recipe.masked_lm_budget, cap)
     # As in the original, a run's own checkpoints win over --init_checkpoint.
     if inputs.init_checkpoint is not None and not saved_step:
         with faults.collect():

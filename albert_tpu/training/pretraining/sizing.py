@@ -51,17 +51,16 @@ def example_choices(config: AlbertConfig, corpus_bytes: int, given: Choices) -> 
     return {
         "masking": "static" if needs_static else "dynamic",
         "max_seq_length": length,
-        "max_predictions_per_seq": max(1, math.ceil(length * given.get("masked_lm_prob", 0.15))),
         "eval_fraction": round(min(0.03, max(1e-4, _HELD_OUT_BYTES / corpus_bytes)), 4),
     }
 
 
 def short_example_choices(long: Choices) -> Choices:
-    """For the first phase of two: a quarter of the length, and of the targets."""
-    return {
-        "max_seq_length": max(_LEAST_LENGTH, long["max_seq_length"] // 4),
-        "max_predictions_per_seq": math.ceil(long["max_predictions_per_seq"] / 4),
-    }
+    """For the first phase of two: a quarter of the length, and of any cap on targets."""
+    short = {"max_seq_length": max(_LEAST_LENGTH, long["max_seq_length"] // 4)}
+    if cap := long.get("max_predictions_per_seq"):
+        short["max_predictions_per_seq"] = math.ceil(cap / 4)
+    return short
 
 
 def recipe_choices(
