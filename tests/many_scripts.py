@@ -57,9 +57,10 @@ def _small_vocabulary(name):
 
 
 def tokenizer_named(name, **choices):
-    """albert and bert are the published ones, and own is from train_vocab."""
+    """albert and bert are the published ones, and own is from train_vocab. The others fold text."""
     if name in _PUBLISHED:
         return load_tokenizer(download(*_PUBLISHED[name]), **choices)
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(_small_vocabulary(name))
-        return load_tokenizer(file.name, **choices)
+        folded = {} if name == "own" else {"do_lower_case": True, "keep_accents": False}
+        return load_tokenizer(file.name, **folded | choices)

@@ -69,7 +69,8 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _take_vocabulary(model: str, line: flags.CommandLine) -> None:
-    if idle := sorted(line.given.keys() - {"init_checkpoint", "add_terms", "output_dir"}):
+    used = {"init_checkpoint", "add_terms", "output_dir", "do_lower_case", "keep_accents"}
+    if idle := sorted(line.given.keys() - used):
         raise Refused(f"With --init_checkpoint nothing is learnt. Leave out --{', --'.join(idle)}.")
     from albert_tpu.model.formats.stored_vocabulary import place_vocabulary
     from albert_tpu.model.pretrained import open_pretrained
@@ -77,11 +78,9 @@ def _take_vocabulary(model: str, line: flags.CommandLine) -> None:
 
     folder = line.build(_Output).output_dir
     files.check_writable(folder, "--output_dir")
-    tokenizer = continued_vocabulary(open_pretrained(model), VocabularyChoice(), line.build(Terms))
-    placed = dataclasses.asdict(place_vocabulary(folder, tokenizer))
-    needed = [
-        f"--{name}={str(value).lower() if isinstance(value, bool) else value}"
-        for name, value in placed.items()
-        if value is not None
-    ]
-    log.info("Wrote %d pieces. Make the records with %s", tokenizer.vocab_size, shlex.join(needed))
+    choice = line.build(VocabularyChoice)
+    start = open_pretrained(model, vocabulary=choice)
+    tokenizer = continued_vocabulary(start, choice, line.build(Terms))
+    placed = place_vocabulary(folder, tokenizer)
+    flag = f"--{'vocab_file' if placed.vocab_file else 'spm_model_file'}={placed.path}"
+    log.info("Wrote %d pieces. Make the records with %s", tokenizer.vocab_size, shlex.quote(flag))

@@ -18,7 +18,7 @@ def load_grown(
     start: Pretrained, config: AlbertConfig, tokenizer: Tokenizer | None, *, from_group0: bool
 ) -> Arrays:
     """`tokenizer` is the start's own, or one that extends it."""
-    old = start.own_tokenizer
+    old = tokenizer and start.own_tokenizer
     added = tokenizer.pieces[old.vocab_size : config.vocab_size] if tokenizer and old else []
     full = names.pretraining_shapes(config)
     wanted = dict(full)

@@ -14,7 +14,9 @@ from albert_tpu.model.formats import stored_vocabulary, stored_weights, transfor
 from albert_tpu.model.formats.location import Location, locate
 from albert_tpu.model.weights import WORD_EMBEDDINGS, Arrays, Shapes, pretraining_shapes
 from albert_tpu.progress import log
-from albert_tpu.text.tokenizer import VocabularyChoice
+from albert_tpu.text.stored_choices import Choices, choices_beside, choices_in, choices_of
+from albert_tpu.text.terms import extends
+from albert_tpu.text.tokenizer import VocabularyChoice, read_vocabulary, with_choices
 from albert_tpu.text.vocabulary import Tokenizer
 
 _NO_FLAGS = VocabularyChoice()
@@ -28,8 +30,10 @@ class Pretrained:
     ) -> None:
         self.name, self.folder = location.name, location.folder
         self._config_flag, self._vocabulary_flags = albert_config_file, vocabulary
+        self.own_vocabulary_file = stored_vocabulary.vocabulary_in(self.folder)
         # The content of config.json; empty unless this is a transformers model.
         self.transformers_config = {}
+        self._load_config = functools.cache(configs.load_config)
         if location.prefix:
             self.own_config_file = configs.config_in(self.folder)
             self.weights = stored_weights.checkpoint_weights(location.prefix)
@@ -39,7 +43,7 @@ class Pretrained:
             self.weights = stored_weights.transformers_weights(
                 self.name,
                 self.folder,
-                configs.load_config(path),
+                self._load_config(path),
                 self.transformers_config["model_type"],
             )
         # Under our names, without the optimiser's slots or a run's state.
@@ -53,7 +57,7 @@ class Pretrained:
                 f"No config lies beside {self.name}. Name its own with --albert_config_file: a "
                 f"JSON file, or one of {', '.join(configs.PRESETS)}."
             )
-        config = configs.load_config(name)
+        config = self._load_config(name)
         if configs.is_preset(name) and self.shapes.get(WORD_EMBEDDINGS):
             config = dataclasses.replace(config, vocab_size=self.shapes[WORD_EMBEDDINGS][0])
         warm_start.refuse_other_shapes(self.name, self.shapes, pretraining_shapes(config))
@@ -81,20 +85,28 @@ class Pretrained:
         return tokenizer
 
     def _named_tokenizer(self) -> Tokenizer | None:
-        """None if flags name no vocabulary, or the model's own, whose casing is known."""
-        flags = self._vocabulary_flags
-        if not (path := flags.spm_model_file or flags.vocab_file):
+        if not (path := self._vocabulary_flags.path):
             return None
-        named = flags.load()
-        try:
-            own = self.own_tokenizer
-        except Refused:
-            return named
-        if own and own.fingerprint == named.fingerprint:
-            return None
-        if own and own.pieces != named.pieces:
+        named, given = read_vocabulary(path), choices_of(self._vocabulary_flags)
+        beside = choices_beside(path, named, given)
+        if (own := self._own_pieces) and not extends(named, own):
             log.warning("%s is not the vocabulary that lies beside %s.", path, self.name)
-        return named
+            return with_choices(named, path, beside, already_used_for="the weights")
+        return self.tokenizer_from(named, path, beside)
+
+    @functools.cached_property
+    def _own_pieces(self) -> Tokenizer | None:
+        """A file that can't be read is one reason to name another."""
+        try:
+            return read_vocabulary(path) if (path := self.own_vocabulary_file) else None
+        except Refused:
+            return None
+
+    def tokenizer_from(self, vocabulary: Tokenizer, path: str, otherwise: Choices) -> Tokenizer:
+        """This model's vocabulary from elsewhere, or one that extends it, as the model takes it."""
+        own = self._own_pieces or vocabulary
+        choices = otherwise | choices_in(self.folder, own, choices_of(self._vocabulary_flags))
+        return with_choices(vocabulary, path, choices, already_used_for="the weights")
 
     def read(self, names: Iterable[str]) -> Arrays:
         """As float32. Refuses weights that are missing or not finite."""

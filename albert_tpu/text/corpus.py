@@ -93,8 +93,6 @@ class _Source:
     format: str
     encoding: str = "utf-8"
     table: tables.Table | None = None
-    # Read as plain text, though it seems to be a table.
-    has_unread_columns: bool = False
     # Of the first text in the file; empty if it has none.
     digest: bytes = b""
     # For a file that has no text left once its bad lines are skipped.
@@ -120,7 +118,6 @@ class Corpus:
         self.paths = [source.path for source in self._sources]
         self.total_bytes = sum(source.size for source in self._sources)
         log.info("%s", self._summary(len(sources) - len(self._sources)))
-        self._warn_of_unread_columns()
 
     def documents(self, on_bytes: Callable[[int], object] | None = None) -> Iterator[Document]:
         """`on_bytes` is told how many bytes of the files on disk each step has consumed."""
@@ -186,16 +183,13 @@ class Corpus:
             if table:
                 found = "tsv" if table.delimiter == "\t" else "csv"
                 return _Source(path, size, found, encoding, table)
-        is_guess = chosen == "auto" and found != "jsonl"
-        seems_table = is_guess and detection.has_columns(sample)
-        return _Source(path, size, found, encoding, has_unread_columns=seems_table)
-
-    def _warn_of_unread_columns(self) -> None:
-        if paths := [source.path for source in self._sources if source.has_unread_columns]:
-            log.warning(
-                f"{paths[0]} has columns, but none is known to hold the text, so all are read as "
-                "text. Give --text_column the column's name, or its number if there is no header."
+        if chosen == "auto" and found != "jsonl" and detection.has_columns(sample):
+            raise Refused(
+                f"{path} has columns, but none is known to hold the text. Give --text_column the "
+                "column's name, or its number if there is no header. For plain text give "
+                f"--input_format={found}."
             )
+        return _Source(path, size, found, encoding)
 
     def _summary(self, empty_files: int) -> str:
         kinds = collections.Counter(

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import itertools
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import sentencepiece
 
 from albert_tpu.errors import Refused
+from albert_tpu.text.folding import stranded_share
 from albert_tpu.text.normalization import read_record, strip_accents
 from albert_tpu.text.offsets import Aligner
 from albert_tpu.text.vocabulary import Tokenizer, find_special_ids
@@ -38,8 +39,13 @@ class SentencePieceTokenizer(Tokenizer):
         record = read_record(model, path)
         self.has_built_in_choices = record is not None
         if record is None:
-            self.do_lower_case = do_lower_case is not False
-            self.keep_accents = bool(keep_accents)
+            if do_lower_case is None:
+                self.cased_share = self._stranded_by(str.lower)
+                do_lower_case = not self.cased_share
+            if keep_accents is None:
+                self.marked_share = self._stranded_by(strip_accents)
+                keep_accents = bool(self.marked_share)
+            self.do_lower_case, self.keep_accents = do_lower_case, keep_accents
         else:
             own = record[0]
             self.do_lower_case = _agreed("do_lower_case", do_lower_case, own.do_lower_case, path)
@@ -48,6 +54,15 @@ class SentencePieceTokenizer(Tokenizer):
         self.respellings = {} if record else self._foreign_respellings()
         self._widths = np.ones(self.vocab_size, np.int64)
         self._widths[list(self.respellings)] = [len(new) for new in self.respellings.values()]
+
+    def _stranded_by(self, fold: Callable[[str], str]) -> float:
+        normalize = self._processor.normalize
+
+        def is_changed(word: str) -> bool:
+            # The model's own rules may undo the change, as when they compose Hangul again.
+            return (folded := fold(word)) != word and normalize(folded) != normalize(word)
+
+        return stranded_share((piece.strip(WORD_MARKER) for piece in self.pieces), is_changed)
 
     def encode_batch(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         prepared = list(texts if self.has_built_in_choices else map(self._prepare, texts))

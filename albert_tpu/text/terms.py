@@ -98,9 +98,9 @@ def _with_sentence_pieces(tokenizer: SentencePieceTokenizer, terms: Sequence[str
     words = []
     for term in terms:
         normalized = processor.normalize(tokenizer.prepared(term))
-        for word in re.findall(f"{WORD_MARKER}?[^{WORD_MARKER}]+", normalized):
-            bare = word.lstrip(WORD_MARKER)
-            words.append(bare if UNSPACED.match(bare) else word)
+        for word in re.findall(f"[^{WORD_MARKER}]+", normalized):
+            # Without its marker, a term would also be found in the middle of other words.
+            words.append(word if UNSPACED.match(word) else WORD_MARKER + word)
     lowest = min(piece.score for piece in model.pieces if piece.type == PieceType.NORMAL)
 
     def scored(piece: str) -> Piece:

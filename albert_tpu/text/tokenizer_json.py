@@ -9,6 +9,7 @@ from albert_tpu.errors import Refused
 from albert_tpu.text.model_proto import Piece, PieceType, unigram_model
 
 FILE_NAME = "tokenizer.json"
+CONFIG_NAME = "tokenizer_config.json"
 # A key of tokenizer_config.json, which transformers keeps. train_vocab records its choices in
 # this name, and tokenizer.json has no place for it.
 NORMALIZER_NAME_KEY = "spm_normalizer_name"

@@ -44,6 +44,9 @@ class Tokenizer(abc.ABC):
     language: str | None = None
     # Whether the file itself lower-cases and strips accents, as one from train_vocab does.
     has_built_in_choices = False
+    # Where a choice was left to the pieces and they stood against folding: the share that did.
+    cased_share = 0.0
+    marked_share = 0.0
 
     @property
     def vocab_size(self) -> int:

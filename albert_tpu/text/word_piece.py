@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from albert_tpu.progress import log
+from albert_tpu.text.folding import stranded_share
 from albert_tpu.text.offsets import Aligner
 from albert_tpu.text.vocabulary import Tokenizer, find_special_ids
 from albert_tpu.text.words import WordFinder
@@ -57,9 +58,18 @@ class WordPieceTokenizer(Tokenizer):
         self._ids = {piece: index for index, piece in enumerate(self.pieces)}
         names = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
         self.special = find_special_ids(self._ids, names, path)
-        self.do_lower_case = do_lower_case is not False
-        self.keep_accents = not self.do_lower_case if keep_accents is None else keep_accents
+        words = [piece.removeprefix(_CONTINUATION) for piece in self.pieces]
+        if do_lower_case is None:
+            self.cased_share = stranded_share(words, lambda word: word.lower() != word)
+            do_lower_case = not self.cased_share
+        if keep_accents is None and do_lower_case:
+            self.marked_share = stranded_share(words, lambda word: _stripped(word) != word)
+            keep_accents = bool(self.marked_share)
+        # BERT strips accents only when it lower-cases.
+        self.do_lower_case, self.keep_accents = do_lower_case, keep_accents is not False
         self._cache = _WordCache(self._encode_run)
+
+    def warn_of_repeats(self, path: str) -> None:
         if repeats := [at for at, piece in enumerate(self.pieces) if self._ids[piece] != at]:
             log.warning(
                 f"{path} repeats {len(repeats)} of its lines, first {self.pieces[repeats[0]]!r} on "
@@ -122,8 +132,8 @@ class WordPieceTokenizer(Tokenizer):
         """Clean text in the vocabulary's case and accents, with spaces round its punctuation."""
         if self.do_lower_case:
             run = run.lower()
-        if not self.keep_accents and not run.isascii():
-            run = _without(unicodedata.normalize("NFD", run), ("Mn",))
+        if not self.keep_accents:
+            run = _stripped(run)
         if not run.isalnum():
             run = "".join(f" {char} " if _stands_alone(char) else char for char in run)
         return run
@@ -147,6 +157,10 @@ class WordPieceTokenizer(Tokenizer):
 def clean(character: str) -> str:
     """What BERT's first steps make of a character: itself, a space, nothing, or itself spaced."""
     return " ".join(map(_without_controls, _runs(f"({character})")))[1:-1]
+
+
+def _stripped(text: str) -> str:
+    return text if text.isascii() else _without(unicodedata.normalize("NFD", text), ("Mn",))
 
 
 def _without_controls(run: str) -> str:

@@ -131,9 +131,25 @@ def test_casing_travels_and_flags_win(tmp_path, cased, theirs, caplog):
     (tmp_path / "other.txt").write_text("\n".join([*PIECES[:5], "x", "y", "cafe"]))
     assert ids(folder, vocab_file=str(tmp_path / "other.txt")) == [7]
     assert "is not the vocabulary that lies beside" in caplog.text
-    change(theirs / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer")
-    ids(theirs)
-    assert "the class BertJapaneseTokenizer" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "mention"),
+    [
+        ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "BertJapanese"),
+        ("tokenizer_config.json", {"tokenize_chinese_chars": False}, "tokenize_chinese_chars"),
+        ("added_tokens.json", {"tat": len(PIECES)}, "add_tokens"),
+        ("tokenizer.json", {"added_tokens": [{"id": len(PIECES), "content": "tat"}]}, "add_tokens"),
+    ],
+)
+def test_a_tokeniser_with_other_rules_is_used_only_on_request(theirs, name, content, mention):
+    (theirs / "vocab.txt").unlink()
+    (theirs / "added_tokens.json").write_text("{}")
+    change(theirs / name, **content)
+    message, named = refusal(theirs), str(theirs / "tokenizer.json")
+    assert mention in message and f"--vocab_file={named}" in message
+    model = open_pretrained(str(theirs), vocabulary=VocabularyChoice(vocab_file=named))
+    assert model.tokenizer.encode("Café") == [5]
 
 
 @pytest.mark.parametrize(
@@ -148,9 +164,9 @@ def test_casing_travels_and_flags_win(tmp_path, cased, theirs, caplog):
 )
 def test_casing_that_only_tokenizer_json_records_is_followed(theirs, normalizer, piece):
     change(theirs / "tokenizer.json", normalizer=normalizer)
-    for kind, expected in {"PreTrainedTokenizerFast": piece, "BertTokenizer": "cafe"}.items():
+    for kind in ("PreTrainedTokenizerFast", "BertTokenizer"):
         (theirs / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": kind}))
-        assert open_pretrained(str(theirs)).tokenizer.encode("Café") == [PIECES.index(expected)]
+        assert open_pretrained(str(theirs)).tokenizer.encode("Café") == [PIECES.index(piece)]
 
 
 def test_a_transformers_config_keeps_its_meaning_of_gelu(theirs):

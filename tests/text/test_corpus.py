@@ -244,14 +244,13 @@ def test_files_that_start_alike_have_one_order_however_they_are_named_or_saved(t
     ("header", "row", "column"),
     [("", "{}\tOne more.", "2"), ("id,review\n", "{},One more.", "review")],
 )
-def test_columns_read_as_plain_text_get_a_warning(read, caplog, header, row, column):
+def test_columns_are_read_as_plain_text_only_on_request(read, header, row, column):
     text = header + "".join(f"{row.format(number)}\n" for number in range(9))
     assert lines_of(read(text, text_column=column)) == [["One more."]] * 9
-    read(text, input_format="sentences")
-    read(TEXT.replace("\n", "\n\t"))
-    assert "--text_column" not in caplog.text
-    read(text)
-    assert "corpus.txt has columns" in caplog.text and "--text_column" in caplog.text
+    assert lines_of(read(text, input_format="sentences")) == [text.splitlines()]
+    assert read(TEXT.replace("\n", "\n\t")) == read(TEXT)
+    with pytest.raises(Refused, match=r"corpus\.txt has columns.*--text_column.*=sentences"):
+        read(text)
 
 
 def test_files_end_documents_and_their_names_do_not_matter(tmp_path):

@@ -59,6 +59,14 @@ def test_each_word_becomes_one_sentence_piece_and_other_text_keeps_its_ids(
     assert plain.encode("zoledronate") == [300]
 
 
+@pytest.mark.parametrize("options", [None, {}, {"add_dummy_prefix": False}])
+def test_a_word_with_a_term_in_its_middle_keeps_its_ids(base_vocab, foreign_model, options):
+    old = load_tokenizer(base_vocab if options is None else foreign_model(**SPECIALS, **options))
+    new = with_terms(old, ["tat"])
+    others = "the station mutate habitat"
+    assert new.encode(f"{others} tat") == [*old.encode(others), 300]
+
+
 def test_word_pieces_are_added_as_the_tokeniser_splits_them(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n-\nsyndrome\n")
     new = with_terms(load_tokenizer(tmp_path / "vocab.txt"), ["Sjögren syndrome", "COVID-19"])

@@ -42,14 +42,16 @@ def test_published_vocabularies_give_the_originals_ids(kind, repository, name, w
     assert lengths.tolist() == [len(row[kind]) for row in rows]
 
 
-def test_a_foreign_model_is_lower_cased_and_stripped_unless_told(foreign_model):
-    path = foreign_model(["Café café"] * 50, control_symbols=SPECIALS, **PUBLISHED)
+def test_flags_decide_a_foreign_models_casing_and_accents(foreign_model):
+    path = foreign_model(
+        control_symbols=SPECIALS, user_defined_symbols=["Café", "Cafe", "café"], **PUBLISHED
+    )
     plain = sentencepiece.SentencePieceProcessor(model_file=str(path))
     for flags, expected in [
-        ({}, "cafe"),
-        ({"keep_accents": True}, "café"),
-        ({"do_lower_case": False}, "Cafe"),
-        ({"do_lower_case": False, "keep_accents": True}, "Café"),
+        ({"do_lower_case": True, "keep_accents": False}, "cafe"),
+        ({"do_lower_case": True}, "café"),
+        ({"keep_accents": False}, "Cafe"),
+        ({}, "Café"),
     ]:
         assert load_tokenizer(path, **flags).encode(" Cafe\u0301\t") == plain.encode(expected)
 
@@ -147,7 +149,8 @@ def vocab_txt(tmp_path):
     ],
 )
 def test_word_pieces_follow_berts_rules(vocab_txt, text, flags, pieces):
-    ids = load_tokenizer(vocab_txt, **flags).encode(text)
+    tokenizer = load_tokenizer(vocab_txt, **flags or {"do_lower_case": True, "keep_accents": False})
+    ids = tokenizer.encode(text)
     assert [WORD_PIECES[index] for index in ids] == pieces.split()
 
 
@@ -163,11 +166,6 @@ def test_repeated_and_odd_lines_keep_berts_numbering(vocab_txt, caplog):
     vocab_txt.write_text("\n".join([*WORD_PIECES, "un", "", "\u2028", "z"]), encoding="utf-8")
     assert load_tokenizer(vocab_txt).encode("un z") == [13, 16]
     assert "'un' on line 6" in caplog.text
-
-
-def test_a_cased_vocabulary_warns_of_the_default(vocab_txt, caplog):
-    VocabularyChoice(vocab_file=str(vocab_txt)).load()
-    assert "--do_lower_case=false" in caplog.text
 
 
 def test_tokenisers_can_be_sent_to_workers(vocab_txt, base_vocab):

@@ -14,7 +14,7 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/(?!.*\.ckpt)\w[\w.-]{0,95}", re.ASC
 _WANTED = (
     *("config.json", "model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),
     *("spiece.model", "vocab.txt", "tokenizer.json", "tokenizer_config.json", "vocabulary.json"),
-    TASK_NAME,
+    *("added_tokens.json", TASK_NAME),
 )
 _PATIENCE_SECS = 5
 

@@ -41,7 +41,7 @@ def pretrain(given: Choices) -> Scores:
         vocabulary = stages.make_vocabulary()
         start_log()
         manifests = stages.make_records(vocabulary)
-        scores = stages.train(manifests)
+        scores = stages.train(manifests, vocabulary)
         stages.sum_up(scores, vocabulary)
         return scores
 
@@ -138,8 +138,7 @@ class _Stages:
             return place_vocabulary(self._folder, self._continued)
         choice = VocabularyChoice.pick(self._given)
         if choice.spm_model_file or choice.vocab_file:
-            choice.load()
-            return choice
+            return choice.settled()
         size = self._config.vocab_size
         if is_preset(self._config_name):
             size = sizing.vocabulary_size(size, self._corpus_bytes)
@@ -178,7 +177,7 @@ class _Stages:
         self._remember(chosen)
         return manifests
 
-    def train(self, manifests: list[Manifest]) -> Scores:
+    def train(self, manifests: list[Manifest], vocabulary: VocabularyChoice) -> Scores:
         passes = ExampleSettings.pick(manifests[0].settings).passes
         examples = sum(shard.records for each in manifests for shard in each.train) // passes
         earlier = earlier_recipe(self._folder) if any(saved_steps(self._folder)) else {}
@@ -193,8 +192,8 @@ class _Stages:
         if self._short_texts:
             settings["short_input_file"] = ",".join(self._short_texts)
         # The records have settled these.
-        for name in ("max_predictions_per_seq", *VocabularyChoice.__dataclass_fields__):
-            settings.pop(name, None)
+        settings.pop("max_predictions_per_seq", None)
+        settings |= dataclasses.asdict(vocabulary)
         config_name = None if self._grows else self._config_name
         settings |= {"input_file": ",".join(self._texts), "albert_config_file": config_name}
         return run_pretraining(PretrainingRun.pick(settings | {"do_eval": True}))

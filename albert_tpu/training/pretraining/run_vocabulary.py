@@ -8,9 +8,9 @@ from albert_tpu.data.record_set import RecordSet
 from albert_tpu.errors import Refused
 from albert_tpu.model.formats.stored_vocabulary import vocabulary_in
 from albert_tpu.model.pretrained import Pretrained
-from albert_tpu.progress import log
+from albert_tpu.text.stored_choices import Choices, choices_beside, choices_of
 from albert_tpu.text.terms import extends
-from albert_tpu.text.tokenizer import VocabularyChoice, load_tokenizer
+from albert_tpu.text.tokenizer import VocabularyChoice, read_vocabulary, with_choices
 from albert_tpu.text.vocabulary import Tokenizer
 
 
@@ -31,10 +31,10 @@ def find_vocabulary(
 ) -> RunVocabulary | None:
     """None if nothing names one, as with the original's records and command line."""
     mentions = list(_mentions(choice, record_sets, folder))
-    if start and (own := start.own_tokenizer):
+    if start and (path := start.own_vocabulary_file):
+        own = read_vocabulary(path)
         if not any(each.tokenizer and extends(each.tokenizer, own) for each in mentions):
-            mentions.append(_described(own, vocabulary_in(start.folder) or start.name))
-        _warn_of_other_casing(mentions[0].info, own, start.name)
+            mentions.append(_described(own, path))
     if not mentions:
         return None
     first = mentions[0]
@@ -46,8 +46,17 @@ def find_vocabulary(
                 "their ids mean other pieces. Use the vocabulary that the records were made with, "
                 "or make them again."
             )
-    with_file = next((mention for mention in mentions if mention.tokenizer), first)
-    return dataclasses.replace(with_file, info=first.info)
+    stored = next((records.vocabulary for records in record_sets if records.vocabulary), None)
+    file = next((mention for mention in mentions if mention.tokenizer), first)
+    if not stored:
+        return _described(_without_manifest(file, choice, start), file.origin)
+    _check_casing(stored, choices_of(choice), "This run is given", "leave the flag out")
+    if start and file.tokenizer:
+        theirs = start.own_tokenizer or start.tokenizer_from(file.tokenizer, file.origin, {})
+        remedy = "give their value here too, if the model is to change over"
+        _check_casing(stored, choices_of(theirs), f"{start.name} takes text with", remedy)
+    tokenizer = file.tokenizer and with_choices(file.tokenizer, file.origin, choices_of(stored))
+    return RunVocabulary(stored, file.origin, tokenizer)
 
 
 def _mentions(
@@ -57,20 +66,28 @@ def _mentions(
         if info := records.vocabulary:
             yield RunVocabulary(info, f"the vocabulary of {records.sources[0].path}", None)
             if copy := records.vocabulary_path:
-                yield _described(load_tokenizer(copy), copy)
-    if named := choice.spm_model_file or choice.vocab_file:
-        yield _described(choice.load(), named)
-    if beside := vocabulary_in(folder):
-        yield _described(load_tokenizer(beside), beside)
+                yield _described(read_vocabulary(copy), copy)
+    for path in filter(None, (choice.path, vocabulary_in(folder))):
+        yield _described(read_vocabulary(path), path)
 
 
-def _warn_of_other_casing(used: VocabularyInfo, own: Tokenizer, name: str) -> None:
-    for flag in ("do_lower_case", "keep_accents"):
-        if (value := getattr(own, flag)) != getattr(used, flag):
-            log.warning(
-                "%s was trained with --%s=%s, but this run has the opposite. Unless that is meant, "
-                "give the flag here and when making the records.",
-                *(name, flag, str(value).lower()),
+def _without_manifest(
+    file: RunVocabulary, choice: VocabularyChoice, start: Pretrained | None
+) -> Tokenizer:
+    """The run stores these choices for every later command, so they must be no guess."""
+    assert file.tokenizer
+    choices = choices_beside(file.origin, file.tokenizer, choices_of(choice))
+    if start:
+        return start.tokenizer_from(file.tokenizer, file.origin, choices)
+    return with_choices(file.tokenizer, file.origin, choices, already_used_for="the records")
+
+
+def _check_casing(stored: VocabularyInfo, wanted: Choices, subject: str, remedy: str) -> None:
+    for flag, value in wanted.items():
+        if value != getattr(stored, flag):
+            raise Refused(
+                f"{subject} --{flag}={str(value).lower()}, but the records were made with "
+                f"--{flag}={str(not value).lower()}. Make them again, or {remedy}."
             )
 
 
