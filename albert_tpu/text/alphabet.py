@@ -26,25 +26,26 @@ def count_characters(lines: Sequence[str]) -> dict[str, int]:
     return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
 
 
-def choose_alphabet(
-    counts: dict[str, int], coverage: float, vocab_size: int, shrink_to_fit: bool
-) -> list[str]:
+def choose_alphabet(counts: dict[str, int], coverage: float) -> list[str]:
     """The commonest characters, as many as give the coverage, and then any ASCII that is left."""
     ranked = sorted(counts, key=lambda char: (char != WORD_MARKER, -counts[char]))
     covered = np.cumsum([counts[character] for character in ranked])
     common = int(np.searchsorted(covered, coverage * covered[-1])) + 1
-    alphabet = [*ranked[:common], *filter(str.isascii, ranked[common:])]
+    return [*ranked[:common], *filter(str.isascii, ranked[common:])]
+
+
+def size_with_room(alphabet: Sequence[str], vocab_size: int, may_grow: bool) -> int:
     needed = len(alphabet) + _SPECIAL_TOKENS
-    if shrink_to_fit and vocab_size >= 100:
-        # Some room is left for pieces of several characters.
-        return alphabet[: vocab_size * 9 // 10]
+    if may_grow:
+        # A fifth is left for pieces of several characters.
+        return max(vocab_size, needed * 5 // 4)
     if needed > vocab_size:
         raise Refused(
             f"--vocab_size is {vocab_size}, but the text's {len(alphabet)} characters and the "
             f"special tokens need {needed}. Give --vocab_size={needed} or, better, several times "
             "that."
         )
-    return alphabet
+    return vocab_size
 
 
 def restrict(lines: Sequence[str], alphabet: Sequence[str]) -> Iterator[str]:
@@ -58,8 +59,7 @@ def report_characters(counts: dict[str, int], pieces: set[str], language: str | 
     if lost := sorted(counts.keys() - pieces, key=lambda char: (-counts[char], char)):
         occurrences = sum(counts[character] for character in lost)
         shown = " ".join(repr(character)[1:-1] for character in lost[:10])
-        report = log.warning if occurrences > total / 1000 else log.info
-        report(
+        log.info(
             f"Rare characters that become <unk>: {len(lost):,} ({shown}), in {occurrences:,} of "
             f"the {total:,} places. To keep all, give --character_coverage=1 and a --vocab_size "
             "with room for them."

@@ -17,7 +17,13 @@ from albert_tpu import files
 from albert_tpu.errors import Refused
 from albert_tpu.options import Settings, option
 from albert_tpu.progress import StatusLine, format_duration, log, log_to_file
-from albert_tpu.text.alphabet import choose_alphabet, count_characters, report_characters, restrict
+from albert_tpu.text.alphabet import (
+    choose_alphabet,
+    count_characters,
+    report_characters,
+    restrict,
+    size_with_room,
+)
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.languages import language_code
 from albert_tpu.text.normalization import Normalization, read_record
@@ -66,11 +72,12 @@ def train_vocab(
     *,
     input_weights: str | None = None,
     shrink_to_fit: bool = False,
+    may_grow: bool = False,
 ) -> str:
     """Writes spiece.model, unless the same one is there, and returns its path.
 
-    With `shrink_to_fit`, vocab_size is only a ceiling: a small corpus gives fewer pieces, and a
-    large alphabet loses more of its rare characters.
+    With `shrink_to_fit`, a small corpus gives fewer pieces than vocab_size. With `may_grow`, a
+    large alphabet gives more.
     """
     output_dir = os.path.expanduser(output_dir)
     files.check_writable(output_dir, "--output_dir")
@@ -93,11 +100,10 @@ def train_vocab(
         normalizer = choices.normalizer(source)
         sample = normalizer.normalize(sample)
         counts = count_characters(sample)
-        alphabet = choose_alphabet(
-            counts, settings.character_coverage, settings.vocab_size, shrink_to_fit
-        )
+        alphabet = choose_alphabet(counts, settings.character_coverage)
+        size = size_with_room(alphabet, settings.vocab_size, may_grow)
         seconds = sum(counts.values()) / _CHARACTERS_PER_SECOND
-        model = _learn(restrict(sample, alphabet), normalizer, settings.vocab_size, seconds)
+        model = _learn(restrict(sample, alphabet), normalizer, size, seconds)
         pieces = _pieces(model, path, settings.vocab_size, shrink_to_fit)
         files.make_dirs(output_dir)
         files.write_bytes(path, model)

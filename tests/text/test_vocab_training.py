@@ -187,15 +187,19 @@ def test_a_tilde_is_the_home_folder(base_corpus, tmp_path, monkeypatch):
     assert load_tokenizer("~/v/spiece.model").file_bytes == saved
 
 
-def test_shrink_to_fit_makes_the_size_a_ceiling(tmp_path, caplog):
-    ideographs = "".join(map(chr, range(0x4E00, 0x4E00 + 400)))
-    for name, text in (("small", "a cat sat\n"), ("wide", f"{ideographs}\n")):
-        (tmp_path / name).write_text(text, encoding="utf-8")
+def test_a_size_that_may_move_follows_the_text_and_loses_no_character(tmp_path, caplog):
+    def trained(name, text, **freedom):
+        (tmp_path / name).write_text(f"{text}\n", encoding="utf-8")
         corpus = CorpusSettings(input_file=str(tmp_path / name))
-        settings = VocabSettings(vocab_size=200)
-        path = train_vocab(corpus, settings, str(tmp_path / f"{name}-out"), shrink_to_fit=True)
-        assert load_tokenizer(path).vocab_size <= 200
-    assert "become <unk>: 221 " in caplog.text
+        settings, folder = VocabSettings(vocab_size=200), str(tmp_path / f"{name}-out")
+        return load_tokenizer(train_vocab(corpus, settings, folder, shrink_to_fit=True, **freedom))
+
+    assert trained("small", "a cat sat").vocab_size < 200
+    ideographs = "".join(map(chr, range(0x4E00, 0x4E00 + 400)))
+    with pytest.raises(Refused, match="--vocab_size=406"):
+        trained("wide", ideographs)
+    wide = trained("wide", ideographs, may_grow=True)
+    assert wide.decode(wide.encode(ideographs)) == ideographs
     assert "--language=zh" in caplog.text
 
 

@@ -150,6 +150,7 @@ class _Stages:
             self._folder,
             input_weights=self._weights,
             shrink_to_fit=True,
+            may_grow=is_preset(self._config_name) and "vocab_size" not in self._given,
         )
         self._remember(chosen)
         return VocabularyChoice(spm_model_file=path)
