@@ -53,6 +53,11 @@ class VocabularyChoice(Settings):
         vocabulary = read_vocabulary(path)
         return with_choices(vocabulary, path, choices_beside(path, vocabulary, choices_of(self)))
 
+    def stated(self) -> Choices:
+        """What the flags and the files beside the vocabulary say, with no guess from its pieces."""
+        assert self.path
+        return choices_beside(self.path, read_vocabulary(self.path), choices_of(self))
+
     def settled(self) -> "VocabularyChoice":
         """With nothing left for a later stage to decide."""
         tokenizer = self.load()

@@ -151,10 +151,11 @@ def test_a_fault_is_refused(changes, mention):
 def test_pretrain_is_launched_with_its_own_flags_and_a_local_vocabulary(tmp_path):
     vocabulary = tmp_path / "vocab.txt"
     vocabulary.write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "##b"]))
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": false}')
     outcome = dry_run(command="pretrain", train_batch_size=64, language="sw", vocab_file=vocabulary)
     started = script_with("setsid", outcome)
     assert "albert_tpu pretrain" in started and "--language=sw" in started
-    assert "--vocab_file=vocab_file/vocab.txt" in started
+    assert "--vocab_file=vocab_file/vocab.txt" in started and "--nodo_lower_case" in started
 
 
 def test_a_denied_bucket_and_a_missing_gcloud_are_refused_together(monkeypatch):

@@ -12,6 +12,7 @@ from albert_tpu.cloud.launch.checks import check_launch, travelling_files
 from albert_tpu.cloud.launch.settings import LaunchSettings, TrainingCommand
 from albert_tpu.cloud.launch.software import Software
 from albert_tpu.errors import Faults
+from albert_tpu.text.tokenizer import VocabularyChoice
 from albert_tpu.training.accelerators import Accelerator
 
 
@@ -50,6 +51,9 @@ def make_plan(settings: LaunchSettings, command: TrainingCommand, faults: Faults
     flags = dict(command.flags)
     luggage = {wheel.wheel_name(): wheel.build_wheel()}
     for name, path in travelling_files(settings, flags).items():
+        if path == (vocabulary := VocabularyChoice.pick(command.flags)).path:
+            # The settings beside it stay behind.
+            flags |= vocabulary.stated()
         # The file keeps its name, which can tell a BERT config from an ALBERT one.
         flags[name] = f"{name}/{os.path.basename(path)}"
         luggage[flags[name]] = Path(path).read_bytes()
