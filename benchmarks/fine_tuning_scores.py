@@ -61,7 +61,7 @@ def commands(data: Path, out: Path) -> dict[str, list[str]]:
             *("--train_batch_size=16", "--num_train_epochs=1"),
         ],
         "squad": [
-            *("run_squad_v1", "--do_train", "--do_predict"),
+            *("run_squad_v1", "--do_train", "--do_predict", "--noversion_2_with_negative"),
             f"--train_file={data / 'squad/dev-v2.0.json'}",
             f"--predict_file={write_unseen_questions(data / 'squad', out / 'unseen.json')}",
             *("--train_batch_size=12", "--num_train_epochs=1", "--learning_rate=auto"),

@@ -1,9 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 
 from albert_tpu.errors import Refused
+from albert_tpu.finetune.head import Head
 from albert_tpu.finetune.squad.reading import read_squad
+from albert_tpu.finetune.squad.split import SpanSettings, SpanSplit
+from tests.many_scripts import tokenizer_named
 from tests.support import shared
 
 PASSAGE = "Red fish, blue fish,\r\nred boats and blue boats."
@@ -40,7 +44,7 @@ def test_files_as_people_save_them(read, encoding):
 @pytest.mark.parametrize(("given", "found"), [(11, 10), (35, 36), (999, 36), (-1, 10), (None, 10)])
 def test_a_wrong_start_moves_to_the_nearest_occurrence_aloud(read, caplog, given, found):
     assert read(asked(start=given))[0].span == (found, found + 4)
-    assert "nearest occurrence is used: 1 question, first" in caplog.text
+    assert "which is repaired: 1 question, first" in caplog.text
 
 
 def test_an_answer_that_is_not_in_the_passage_is_counted(read, caplog):
@@ -80,3 +84,65 @@ def test_other_files_are_refused(read, tmp_path):
         read(content={"q": "blue"})
     with pytest.raises(Refused, match="There is no file"):
         read_squad(str(tmp_path), for_training=False)
+
+
+def file_of(*cases):
+    """Each case is a passage, its answer and the answer's start."""
+    paragraphs = [
+        {"context": passage, "qas": [asked(text, start, id=number)]}
+        for number, (passage, text, start) in enumerate(cases)
+    ]
+    return {"data": [{"paragraphs": paragraphs}]}
+
+
+@pytest.mark.parametrize("name", ["own", "foreign", "albert", "bert"])
+def test_offsets_from_an_annotation_tool(read, caplog, name):
+    questions = read(
+        content=file_of(
+            ("🙂🙂 The ferry leaves at noon today.", "noon", 25),
+            ("Dock two.\r\nThe ferry leaves at noon today.", "noon", 30),
+            ("\ufb01ve\u2026 \u00bd cup of \u0e19\u0e49\u0e33 at noon", "noon", 21),
+        )
+    )
+    assert [each.span for each in questions] == [(23, 27), (31, 35), (21, 25)]
+    assert "repaired: 2 questions" in caplog.text
+    tokenizer, head = tokenizer_named(name), Head(kind="span", max_seq_length=64)
+    encoded = SpanSplit(questions, head, tokenizer, SpanSettings(), for_training=True).encoded
+    rows = np.split(encoded.ids, np.cumsum(encoded.lengths)[:-1])
+    ends = (encoded.targets[f"{side}_positions"] for side in ("start", "end"))
+    targets = [row[first : last + 1] for row, first, last in zip(rows, *ends, strict=True)]
+    assert [tokenizer.decode(ids.tolist()).strip() for ids in targets] == ["noon"] * 3
+
+
+@pytest.mark.parametrize(
+    ("opening", "count"),
+    [
+        ("🙂" * 7, lambda text: len(text.encode("utf-16-le")) // 2),
+        ("a\r\n" * 7, lambda text: len(text.replace("\r\n", "\n"))),
+        ("🙂🙂\r\n" * 7, lambda text: len(text.replace("\r\n", "\n").encode("utf-16-le")) // 2),
+        ("é" * 7, lambda text: len(text.encode())),
+    ],
+    ids=["UTF-16", "one for CRLF", "both", "bytes"],
+)
+def test_a_drift_does_not_lead_to_another_occurrence(read, opening, count):
+    before = f"{opening} noon, "
+    # The drift is 7, so the second passage has a wrong occurrence at the very start given.
+    wider = f"{before} "
+    cases = [(f"{before}noon, noon", "noon", count(before))]
+    cases += [(f"{wider}noon,  noon", "noon", count(wider))]
+    starts = [each.span[0] for each in read(content=file_of(*cases))]
+    assert starts == [len(before), len(wider)]
+
+
+@pytest.mark.parametrize(
+    ("passage", "text", "start", "found"),
+    [
+        ("at noon or this afternoon", "noon", 19, (3, 7)),
+        ("to New\r\nYork", "New\nYork", 3, (3, 12)),
+        ("The Ferry", "the ferry", 0, (0, 9)),
+        ("a cafe\u0301 here", "café", 2, (2, 7)),
+        ("在市图书馆举行", "图书馆", 0, (2, 5)),
+    ],
+)
+def test_an_answer_is_found_as_a_word_and_in_another_spelling(read, passage, text, start, found):
+    assert read(content=file_of((passage, text, start)))[0].span == found

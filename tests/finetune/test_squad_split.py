@@ -8,6 +8,9 @@ import pytest
 
 from albert_tpu.errors import Refused
 from albert_tpu.finetune.head import Head
+from albert_tpu.finetune.problems.problem import Context
+from albert_tpu.finetune.problems.questions import squad_problem
+from albert_tpu.finetune.settings import Phases
 from albert_tpu.finetune.split import NO_LABEL
 from albert_tpu.finetune.squad import metrics
 from albert_tpu.finetune.squad.reading import Question, read_squad
@@ -80,6 +83,20 @@ def test_a_long_stride_skips_nothing_and_losses_are_told(split_of, caplog):
     parts = ["a b c d e", "f g h i j", "k"]
     assert split.shown == [f"[CLS] x y [SEP] {part} [SEP]" for part in parts]
     assert "Only the first 2 pieces" in caplog.text and "No window holds" in caplog.text
+    assert split.encoded.targets["is_impossible"].tolist() == [NO_LABEL] * 3
+
+
+def test_windows_of_any_length_hold_the_answer_by_default(split_of, caplog):
+    asked = dataclasses.replace(ANSWERED, text="x y")
+    split = split_of(asked, doc_stride=None, max_query_length=None)
+    parts = ["a b c d e", "d e f g h", "g h i j k"]
+    assert split.shown == [f"[CLS] x y [SEP] {part} [SEP]" for part in parts]
+    assert (split.encoded.targets["start_positions"].tolist(), caplog.text) == ([0, 5, 0], "")
+
+
+def test_the_best_valid_span_is_given_when_the_likeliest_make_none(split_of, tmp_path):
+    outputs = logits(3, {(0, 1): 9, (0, 4): 2}, {(0, 1): 9, (0, 5): 2})
+    assert written(split_of(ANSWERED, n_best_size=1), outputs, tmp_path)[0] == {"one": "b  C"}
 
 
 def test_a_length_without_room_is_refused(split_of):
@@ -228,3 +245,76 @@ def test_the_tuned_threshold_is_the_best_and_gives_its_scores(guesses):
     assert (tuned["tuned_f1"], tuned["tuned_exact"]) == pytest.approx(
         (reached["f1"], reached["exact"])
     )
+
+
+MEETING = "会议明天在市图书馆举行。"
+
+
+def problem_of(tmp_path, entries, **flags):
+    """What run_squad_v1 makes of a file that it trains on and scores. A character is a piece."""
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *MEETING, *string.ascii_lowercase]
+    (tmp_path / "vocab.txt").write_text("\n".join(pieces), "utf-8")
+    paragraphs = [
+        {"context": passage, "qas": [{"id": number, "question": "z", "answers": answers}]}
+        for number, (passage, answers) in enumerate(entries)
+    ]
+    (path := tmp_path / "squad.json").write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
+    phases = Phases(do_train=True, do_predict=True)
+    context = Context(phases, load_tokenizer(tmp_path / "vocab.txt"), 64, None, False)
+    return squad_problem(
+        {"train_file": str(path), "predict_file": str(path)} | flags, None, context
+    )
+
+
+def pointing_at(first, last, rows=1):
+    return {"start_logits": np.eye(64)[[first] * rows], "end_logits": np.eye(64)[[last] * rows]}
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "answer", "exact", "f1"),
+    [(6, 8, "图书馆", 0, 85.71), (5, 9, "市图书馆。", 100, 100)],
+)
+def test_a_language_without_spaces_is_also_scored_by_characters(
+    tmp_path, first, last, answer, exact, f1
+):
+    question = Question("0", "z", MEETING, "f", ("市图书馆",), (5, 9))
+    scores = metrics.scores_v1([question], [answer]) | metrics.character_scores(
+        [question], [answer]
+    )
+    expected = {"exact_match": 0, "f1": 0, "char_exact": exact, "char_f1": f1}
+    assert scores == pytest.approx(expected, abs=0.005)
+
+    # A prediction is a slice of its passage, so here the full stop follows the answer.
+    problem = problem_of(
+        tmp_path, [("会议明天在市图书馆。", [{"text": "市图书馆", "answer_start": 5}])]
+    )
+    outputs = pointing_at(3 + first, 3 + last)
+    assert written(problem.evaluation, outputs, tmp_path)[0] == {"0": answer}
+    assert (problem.best_by, problem.evaluation.score(outputs).scores) == ("char_f1", scores)
+
+
+def test_numbers_stay_whole_among_characters_and_english_keeps_the_official_score(tmp_path):
+    year = Question("0", "z", "", "f", ("１９３２年",))
+    assert metrics.character_scores([year], ["1932 年"])["char_exact"] == 100
+    assert metrics.character_scores([year], ["1923年"])["char_f1"] == 50
+    assert problem_of(tmp_path, [("a b", [{"text": "b", "answer_start": 2}])]).best_by == "f1"
+
+
+def test_questions_without_an_answer_are_learned_unless_a_flag_says_not(tmp_path):
+    entries = [(MEETING, [{"text": "市图书馆", "answer_start": 5}]), (MEETING, [])]
+    problem = problem_of(tmp_path, entries)
+    assert problem.training.encoded.targets["is_impossible"].tolist() == [0, 1]
+    outputs = pointing_at(9, 11, rows=2)
+    outputs["start_logits"][1, 0] = 0.5
+    scores = problem.evaluation.score(outputs).scores
+    assert (scores["f1"], scores["char_f1"]) == pytest.approx((0, 600 / 7 / 2))
+    assert scores["tuned_char_f1"] == pytest.approx((600 / 7 + 100) / 2)
+    assert len(problem_of(tmp_path, entries, version_2_with_negative=False).training.encoded) == 1
+
+
+def test_answers_as_long_as_those_of_training_can_be_given(tmp_path):
+    entries = [(MEETING * 4, [{"text": MEETING * 3, "answer_start": 0}])]
+    outputs = pointing_at(3, 38)
+    assert problem_of(tmp_path, entries).evaluation.score(outputs).scores["char_exact"] == 100
+    limited = problem_of(tmp_path, entries, max_answer_length=30)
+    assert limited.evaluation.score(outputs).scores["char_exact"] == 0

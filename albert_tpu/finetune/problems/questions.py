@@ -8,7 +8,7 @@ from albert_tpu.errors import Refused
 from albert_tpu.finetune.head import Head, Kind
 from albert_tpu.finetune.problems.problem import Context, Problem, needed
 from albert_tpu.finetune.race import ChoiceSplit, read_race
-from albert_tpu.finetune.squad.reading import read_squad
+from albert_tpu.finetune.squad.reading import Question, read_squad
 from albert_tpu.finetune.squad.split import SpanSettings, SpanSplit
 from albert_tpu.options import Settings, option
 
@@ -45,7 +45,14 @@ def squad_problem(given: Mapping[str, Any], beam: Beam | None, context: Context)
     """`beam` asks for the original's SQuAD 2.0 head."""
     phases, stored = context.phases, context.stored_head
     named = SquadFiles.pick(given)
-    settings = SpanSettings.pick(context.as_trained(given, "span", "span_beam"))
+    to_predict, to_learn, suited = [], [], {}
+    if phases.do_predict:
+        path = needed(named.predict_file, "predict_file", "do_predict")
+        to_predict = read_squad(path, for_training=False)
+    if phases.do_train:
+        to_learn = read_squad(needed(named.train_file, "train_file", "do_train"), for_training=True)
+        suited = SpanSettings.suited_to(to_learn, context.tokenizer)
+    settings = SpanSettings.pick(suited | context.as_trained(given, "span", "span_beam"))
     kind: Kind = "span_beam" if beam else "span"
     if beam and not phases.do_train and stored and stored.kind == "span":
         kind = "span"
@@ -56,19 +63,16 @@ def squad_problem(given: Mapping[str, Any], beam: Beam | None, context: Context)
     if beam:
         head = dataclasses.replace(head, beam=(beam.start_n_top, beam.end_n_top))
 
-    def split(path: str, for_training: bool) -> SpanSplit:
-        questions = read_squad(path, for_training=for_training)
+    def split(questions: list[Question], for_training: bool) -> SpanSplit | None:
+        if not questions:
+            return None
         return SpanSplit(questions, head, context.tokenizer, settings, for_training=for_training)
 
-    training = prediction = None
-    if phases.do_predict:
-        prediction = split(needed(named.predict_file, "predict_file", "do_predict"), False)
-    if phases.do_train:
-        training = split(needed(named.train_file, "train_file", "do_train"), True)
+    prediction, training = split(to_predict, False), split(to_learn, True)
     return Problem(
         name="SQuAD 2.0" if settings.version_2_with_negative else "SQuAD 1.1",
         head=head,
-        best_by="f1",
+        best_by=prediction.best_by if prediction else "f1",
         training=training,
         evaluation=prediction if prediction and prediction.has_labels else None,
         prediction=prediction,

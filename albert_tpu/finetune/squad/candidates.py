@@ -39,11 +39,26 @@ def rank(
     windows: Windows, outputs: Outputs, n_best_size: int, max_answer_length: int, keep: int
 ) -> Ranking:
     """`outputs` has the rows of this question alone. The first `keep` answers are given."""
+    found = _valid_spans(windows, outputs, n_best_size, max_answer_length)
+    if not len(found):
+        # The likeliest starts and ends may all lie in the question, or in the wrong order.
+        found = _valid_spans(windows, outputs, windows.offset + windows.room + 1, max_answer_length)
+    spans = list(itertools.islice(_distinct(windows, found), keep))
+    if "cls_logits" in outputs:
+        return Ranking(spans, float(outputs["cls_logits"].min()), None)
+    at_cls = zip(outputs["start_logits"][:, 0], outputs["end_logits"][:, 0], strict=True)
+    nulls = [Candidate("", float(start), float(end)) for start, end in at_cls]
+    null = min(nulls, key=lambda each: each.score)
+    return Ranking(spans, null.score - (spans[0].score if spans else 0.0), null)
+
+
+def _valid_spans(windows: Windows, outputs: Outputs, count: int, max_answer_length: int) -> Array:
+    """[spans, 4]: the first and last piece and their scores, from `count` starts and ends."""
     best_windows = windows.best_windows() if len(windows.starts) > 1 else None
     found = []
     for row, start in enumerate(windows.starts):
         size = windows.size(start)
-        pairs = _pairs(outputs, row, windows.offset + size + 1, n_best_size)
+        pairs = _pairs(outputs, row, windows.offset + size + 1, count)
         first, last, start_scores, end_scores = np.broadcast_arrays(*pairs)  # [starts, ends]
         first, last = first - windows.offset + start, last - windows.offset + start
         valid = (start <= first) & (first <= last) & (last < start + size)
@@ -51,13 +66,7 @@ def rank(
         if best_windows is not None:
             valid[valid] = best_windows[first[valid]] == row
         found.append(np.stack([first, last, start_scores, end_scores], -1, dtype=float)[valid])
-    spans = list(itertools.islice(_distinct(windows, np.concatenate(found)), keep))
-    if "cls_logits" in outputs:
-        return Ranking(spans, float(outputs["cls_logits"].min()), None)
-    at_cls = zip(outputs["start_logits"][:, 0], outputs["end_logits"][:, 0], strict=True)
-    nulls = [Candidate("", float(start), float(end)) for start, end in at_cls]
-    null = min(nulls, key=lambda each: each.score)
-    return Ranking(spans, null.score - (spans[0].score if spans else 0.0), null)
+    return np.concatenate(found)
 
 
 def _pairs(outputs: Outputs, row: int, length: int, count: int) -> tuple[Array, ...]:

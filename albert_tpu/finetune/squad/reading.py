@@ -7,6 +7,7 @@ from typing import Any
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
+from albert_tpu.finetune.squad.locating import Answer, locate
 from albert_tpu.progress import log
 
 _LAYOUT = (
@@ -53,7 +54,7 @@ def read_squad(path: str, *, for_training: bool) -> list[Question]:
     # Empty lists of answers mean "impossible" beside real answers, and "withheld" otherwise.
     is_labelled = any(entry.get("answers") for entry, _, _ in entries)
     questions: dict[str, Question] = {}
-    moved = []
+    answers: dict[str, Answer] = {}
     for entry, passage, where in entries:
         question = _question(entry, passage, path, where, is_labelled)
         if question.id in questions:
@@ -64,11 +65,13 @@ def read_squad(path: str, *, for_training: bool) -> list[Question]:
                 '"is_impossible": true.'
             )
         if question.answers:
-            span, was_moved = _locate(question, entry["answers"][0].get("answer_start"))
-            question = dataclasses.replace(question, span=span)
-            moved += [question] * was_moved
+            answers[question.id] = Answer(passage, question.answers[0], _start(entry["answers"][0]))
         questions[question.id] = question
-    warn_of(moved, "The answer isn't at its answer_start, so its nearest occurrence is used")
+    moved = []
+    for name, span in zip(answers, locate(list(answers.values())), strict=True):
+        questions[name] = dataclasses.replace(questions[name], span=span)
+        moved += [questions[name]] * (span not in (None, answers[name].stated_span))
+    warn_of(moved, "The answer isn't at its answer_start, which is repaired")
     lost = [each for each in questions.values() if each.answers and not each.span]
     outcome = "left out of training" if for_training else "scored by its text alone"
     warn_of(lost, f"The answer isn't in the passage, so the question is {outcome}")
@@ -131,16 +134,8 @@ def _question(
     )
 
 
-def _locate(question: Question, given_start: Any) -> tuple[tuple[int, int] | None, bool]:
-    """The first answer's span, and whether that is elsewhere than the file says."""
-    passage, answer = question.passage, question.answers[0]
-    text = answer.strip()
+def _start(answer: dict[str, Any]) -> int | None:
     try:
-        start = min(max(int(given_start), 0), len(passage)) + answer.index(text)
-    except (TypeError, ValueError, OverflowError):
-        start = 0
-    after, before = passage.find(text, start), passage.rfind(text, 0, start + len(text))
-    if not (found := [at for at in (before, after) if at >= 0]):
-        return None, False
-    nearest = min(found, key=lambda at: abs(at - start))
-    return (nearest, nearest + len(text)), nearest != start
+        return int(answer["answer_start"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None

@@ -15,27 +15,43 @@ from albert_tpu.finetune.split import Outputs, Scored
 from albert_tpu.finetune.squad import metrics
 from albert_tpu.finetune.squad.candidates import Candidate, Ranking, rank
 from albert_tpu.finetune.squad.reading import Question, warn_of
-from albert_tpu.finetune.squad.windows import SPECIAL_PIECES, cut_windows, encode_windows
+from albert_tpu.finetune.squad.windows import (
+    SPECIAL_PIECES,
+    USUAL_STRIDE,
+    cut_windows,
+    encode_windows,
+)
+from albert_tpu.finetune.texts.pieces import Pieces
 from albert_tpu.options import Settings, option
 from albert_tpu.progress import Progress
 from albert_tpu.text.vocabulary import Tokenizer
 
+_ANSWERS_THAT_FIT = 0.99
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SpanSettings(Settings):
-    doc_stride: int = option(
-        128,
-        help="Pieces from one window of a long passage to the next, or the window's length if "
-        "that is less.",
+    doc_stride: int | None = option(
+        None,
+        help=f"Pieces from one window of a long passage to the next. Unless given, {USUAL_STRIDE} "
+        "or half a window, whichever is less.",
         at_least=1,
     )
-    max_query_length: int = option(64, help="The most pieces of a question to read.", at_least=1)
+    max_query_length: int | None = option(
+        None, help="The most pieces of a question to read. Unless given, half a window.", at_least=1
+    )
     n_best_size: int = option(
         20, help="The starts, ends and answers to keep for each question.", at_least=1
     )
-    max_answer_length: int = option(30, help="The most pieces in an answer.", at_least=1)
+    max_answer_length: int = option(
+        30,
+        help="The most pieces in an answer. Unless given, raised to fit 99% of training's.",
+        at_least=1,
+    )
     version_2_with_negative: bool = option(
-        False, help="Some questions have no answer, as in SQuAD 2.0."
+        False,
+        help="Some questions have no answer, as in SQuAD 2.0. Unless given, on if training has "
+        "such questions.",
     )
     null_score_diff_threshold: float | None = option(
         None,
@@ -43,11 +59,26 @@ class SpanSettings(Settings):
         "the best value for their file as tuned_threshold.",
     )
 
+    @classmethod
+    def suited_to(cls, training: Sequence[Question], tokenizer: Tokenizer) -> dict[str, Any]:
+        """The defaults with which a model can give the answers that it is trained on."""
+        texts = [question.answers[0] for question in training if question.answers]
+        lengths = Pieces.of(texts, tokenizer).lengths if texts else [0]
+        usual = int(np.quantile(lengths, _ANSWERS_THAT_FIT, method="higher"))
+        return {
+            "max_answer_length": max(cls.max_answer_length, usual),
+            "version_2_with_negative": len(texts) < len(training),
+        }
+
+    def query_length(self, max_seq_length: int) -> int:
+        return self.max_query_length or max(1, (max_seq_length - SPECIAL_PIECES) // 2)
+
     def check_length(self, max_seq_length: int) -> None:
-        if max_seq_length <= (taken := self.max_query_length + SPECIAL_PIECES):
+        most = self.query_length(max_seq_length)
+        if max_seq_length <= (taken := most + SPECIAL_PIECES):
             raise Refused(
                 f"--max_seq_length={max_seq_length} leaves no room for the passage beside "
-                f"--max_query_length={self.max_query_length} and {SPECIAL_PIECES} special tokens. "
+                f"--max_query_length={most} and {SPECIAL_PIECES} special tokens. "
                 f"Raise it above {taken}, or lower --max_query_length."
             )
 
@@ -79,6 +110,7 @@ class SpanSplit:
             if question.answers or (question.is_impossible and self._may_abstain)
         ]
         self.has_labels = bool(self._scored)
+        self.best_by = "char_f1" if metrics.lacks_spaces(self.questions) else "f1"
         if self.has_labels:
             unlabelled = [question for question in self.questions if not question.has_label]
             warn_of(unlabelled, "Answered but not scored, for want of gold answers")
@@ -86,7 +118,7 @@ class SpanSplit:
             self.questions,
             tokenizer,
             head.max_seq_length,
-            settings.max_query_length,
+            settings.query_length(head.max_seq_length),
             settings.doc_stride,
         )
         self._first_rows = np.cumsum([0, *(len(windows.starts) for windows in self._windows)])
@@ -94,11 +126,11 @@ class SpanSplit:
 
     def _set_aside_impossible(self, for_training: bool) -> None:
         impossible = [question for question in self.questions if question.is_impossible]
-        remedy = "run_squad_v2 or --version_2_with_negative takes such questions"
+        remedy = "--version_2_with_negative takes such questions, as does run_squad_v2"
         if for_training:
             self.questions = [each for each in self.questions if not each.is_impossible]
             if not self.questions:
-                raise Refused(f"No question in {impossible[0].path} has an answer. Only {remedy}.")
+                raise Refused(f"No question in {impossible[0].path} has an answer. But {remedy}.")
         left_out_of = "training" if for_training else "the scores"
         warn_of(impossible, f"Left out of {left_out_of}, having no answer ({remedy})")
 
@@ -110,13 +142,14 @@ class SpanSplit:
         rankings = [rankings[number] for number in self._scored]
         questions = [self.questions[number] for number in self._scored]
         answers = list(map(self._answer, rankings))
+        second = metrics.character_scores(questions, answers) if self.best_by == "char_f1" else {}
         if not self._may_abstain:
-            return Scored(metrics.scores_v1(questions, answers))
+            return Scored(metrics.scores_v1(questions, answers) | second)
         tuned = metrics.tuned_scores(
             questions, [each.best_text for each in rankings], [each.null_odds for each in rankings]
         )
         used = {"null_score_diff_threshold": self._threshold}
-        return Scored(metrics.scores_v2(questions, answers) | used | tuned)
+        return Scored(metrics.scores_v2(questions, answers) | second | used | tuned)
 
     def write_predictions(self, outputs: Outputs, folder: str) -> list[str]:
         rankings = self._rank_for_writing(outputs, self._settings.n_best_size)
@@ -153,7 +186,7 @@ class SpanSplit:
         rankings = self._rank(outputs, keep)
         warn_of(
             [each for each, found in zip(self.questions, rankings, strict=True) if not found.spans],
-            "The answer is empty, as the likeliest starts and ends make no span of the passage",
+            "The answer is empty, as the passage is, or the beam found no span of it",
         )
         return rankings
 

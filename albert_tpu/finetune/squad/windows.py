@@ -13,9 +13,11 @@ from albert_tpu.progress import Progress
 from albert_tpu.text.vocabulary import SpecialIds, Tokenizer
 
 SPECIAL_PIECES = 3
+USUAL_STRIDE = 128
 # Over 50 times SQuAD's training set, and 4 GB of ids.
 MAX_PIECES = 10**9
 _TARGETS = ("start_positions", "end_positions", "is_impossible")
+_NO_TARGET = (NO_LABEL, NO_LABEL, NO_LABEL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Windows:
     def targets(self) -> list[tuple[int, int, int]]:
         """A window without the whole answer is trained towards [CLS], as impossible."""
         if self.question.span is None:
-            target = (0, 0, 1) if self.question.is_impossible else (NO_LABEL, NO_LABEL, NO_LABEL)
+            target = (0, 0, 1) if self.question.is_impossible else _NO_TARGET
             return [target] * len(self.starts)
         first = int(self.spans[:, 1].searchsorted(self.question.span[0], "right"))
         last = int(self.spans[:, 0].searchsorted(self.question.span[1])) - 1
@@ -72,7 +74,7 @@ def cut_windows(
     tokenizer: Tokenizer,
     max_seq_length: int,
     max_query_length: int,
-    doc_stride: int,
+    doc_stride: int | None,
 ) -> list[Windows]:
     encode_passage = functools.cache(tokenizer.encode_with_spans)
     progress = Progress("Tokenising questions", len(questions))
@@ -84,14 +86,14 @@ def cut_windows(
             asked = asked[:max_query_length]
         ids, spans = encode_passage(question.passage)
         room = max_seq_length - len(asked) - SPECIAL_PIECES
-        # A longer step would skip text.
-        step = min(doc_stride, room)
+        # A longer step would skip text. Half of that leaves any answer up to that size in a window.
+        step = min(doc_stride, room) if doc_stride else min(USUAL_STRIDE, (room + 1) // 2)
         starts = range(0, max(len(ids) - room, 0) + step, step)
         pieces += len(starts) * (min(room, len(ids)) + len(asked) + SPECIAL_PIECES)
         if pieces > MAX_PIECES:
             raise Refused(
                 f"The windows of {question.path} come to over {MAX_PIECES:,} pieces. Raise "
-                f"--doc_stride from {doc_stride}, or divide the file."
+                f"--doc_stride from {step}, or divide the file."
             )
         cut.append(Windows(question, asked, ids, spans, starts, room))
         progress.advance()
@@ -109,12 +111,15 @@ def encode_windows(cut: Sequence[Windows], special: SpecialIds, with_targets: bo
             sizes.append((windows.offset + len(part) + 1, windows.offset))
         if with_targets:
             own = windows.targets()
-            targets += own
             if windows.question.span and all(is_impossible for _, _, is_impossible in own):
+                # Its windows would teach that a part of the answer is none.
+                own = [_NO_TARGET] * len(own)
                 unreachable.append(windows.question)
+            targets += own
     warn_of(
         unreachable,
-        "No window holds the whole answer (raise --max_seq_length or lower --doc_stride)",
+        "No window holds the whole answer, so it can be neither learned nor given (raise "
+        "--max_seq_length or lower --doc_stride)",
     )
     lengths, first_lengths = np.array(sizes, np.int32).T[:, :, None]
     columns = dict(zip(_TARGETS, np.array(targets, np.int32).T, strict=True)) if targets else {}
