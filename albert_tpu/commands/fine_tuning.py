@@ -95,14 +95,11 @@ def execute(given: Mapping[str, Any], defaults: Mapping[str, Any], reader: Probl
         fine_tune(run, reader)
         return
     from albert_tpu.export.serving import check_export_dir, export_for_serving
-    from albert_tpu.finetune.run_folder import warn_if_best_is_old
     from albert_tpu.finetune.start import open_start
     from albert_tpu.training.engines.hosts import find_placement
 
     check_export_dir(serving.export_dir)
     if has_phase:
         fine_tune(run, reader)
-    else:
-        warn_if_best_is_old(folder)
     if find_placement().rank == 0 and (model := open_start(run).model):
         export_for_serving(model, serving.export_dir, threshold=threshold)

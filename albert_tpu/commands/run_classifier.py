@@ -12,20 +12,17 @@ from albert_tpu.commands import fine_tuning, flags
 from albert_tpu.errors import Refused
 from albert_tpu.finetune.problems.classifier import glue_problem, table_problem
 from albert_tpu.finetune.problems.user_files import UserFiles
-from albert_tpu.finetune.settings import USUAL_DEFAULTS
+from albert_tpu.finetune.settings import USUAL_DEFAULTS, TuningRecipe
 from albert_tpu.finetune.tables import ColumnChoice
 from albert_tpu.finetune.texts.glue import GLUE_TASKS, find_task
 from albert_tpu.options import Settings, option
 
-_GLUE_DEFAULTS = {
-    "learning_rate": 5e-5,
-    "train_step": 1000,
-    "warmup_step": 0,
-    "save_checkpoints_steps": 1000,
-}
+_GLUE_DEFAULTS = {"save_checkpoints_steps": 1000}
+_OWN_DEFAULTS = USUAL_DEFAULTS | {"train_batch_size": str(TuningRecipe.train_batch_size)}
 _SHOWN_DEFAULTS = {
-    name: f"{value} with --task_name, otherwise {USUAL_DEFAULTS[name]}"
-    for name, value in _GLUE_DEFAULTS.items()
+    name: f"{_GLUE_DEFAULTS.get(name, 'as published')} with --task_name, otherwise "
+    f"{_OWN_DEFAULTS[name]}"
+    for name in ("learning_rate", "train_batch_size", "train_step", "warmup_step", *_GLUE_DEFAULTS)
 }
 
 
@@ -53,8 +50,9 @@ def run(argv: Sequence[str]) -> None:
     if has_own_files and (glue.task_name or glue.data_dir):
         raise Refused("Give either --task_name and --data_dir, or files such as --train_file.")
     if glue.task_name and glue.data_dir:
-        reader = functools.partial(glue_problem, find_task(glue.task_name), glue.data_dir)
-        fine_tuning.execute(given, _GLUE_DEFAULTS, reader)
+        task = find_task(glue.task_name)
+        reader = functools.partial(glue_problem, task, glue.data_dir)
+        fine_tuning.execute(given, task.published_flags | _GLUE_DEFAULTS, reader)
     elif has_own_files or (given.get("export_dir") and not given.get("do_train")):
         reader = functools.partial(table_problem, named, line.build(ColumnChoice))
         fine_tuning.execute(given, named.default_phases(given), reader)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from albert_tpu.commands import fine_tuning, flags
 from albert_tpu.finetune.problems.questions import RaceFiles, race_problem
+from albert_tpu.finetune.settings import warmup_share
 from albert_tpu.options import Settings, option
 
 _DEFAULTS = {
@@ -14,9 +15,10 @@ _DEFAULTS = {
     "do_eval": True,
     "learning_rate": 1e-5,
     "train_step": 12000,
-    "warmup_step": 1000,
+    "warmup_proportion": warmup_share(1000, 12000),
     "save_checkpoints_steps": 100,
 }
+_SHOWN_DEFAULTS = _DEFAULTS | {"warmup_step": "a twelfth of the run"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,7 @@ class _Inherited(Settings):
 
 GROUPS = (
     flags.Group("Files", RaceFiles),
-    *fine_tuning.groups(_DEFAULTS),
+    *fine_tuning.groups(_SHOWN_DEFAULTS),
     flags.Group("Other flags of the original", _Inherited),
 )
 

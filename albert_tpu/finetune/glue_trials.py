@@ -90,16 +90,7 @@ def _splits(task: GlueTask, data_dir: str) -> list[tuple[GlueTask, str]]:
 
 
 def _published(task: GlueTask) -> dict[str, Any]:
-    return {
-        "do_train": True,
-        "do_eval": True,
-        "learning_rate": task.learning_rate,
-        "train_batch_size": task.batch_size,
-        "train_step": task.steps,
-        # As a share, so that it shrinks with a shorter run. The half step undoes rounding down.
-        "warmup_proportion": (task.warmup_steps + 0.5) / task.steps,
-        "keep_checkpoint_max": 1,
-    }
+    return {"do_train": True, "do_eval": True, "keep_checkpoint_max": 1, **task.published_flags}
 
 
 def _with_earlier_trials(folder: str, basis: Basis) -> tuple[Basis, list[Trial]]:

@@ -12,8 +12,8 @@ import numpy.typing as npt
 
 from albert_tpu.finetune.split import Array
 
-_ENTITY_TAG = re.compile(r"([BIESLU])(?:-(.*))?")
-# L and U are BILOU's names for E and S.
+_ENTITY_TAG = re.compile(r"([BIMESLU])(?:[-_](.*))?")
+# L and U are BILOU's names for E and S, and M is BMES's for I.
 _OPENING, _CLOSING = "BSU", "ESLU"
 
 
@@ -67,7 +67,7 @@ def mean_squared_error(true: npt.ArrayLike, predicted: npt.ArrayLike) -> float:
 
 
 def marks_entities(tags: Iterable[str]) -> bool:
-    """Whether the tags follow IOB, BIOES or BILOU."""
+    """Whether the tags follow IOB, BIOES, BMES or BILOU."""
     inside = set(tags) - {"O"}
     return bool(inside) and all(map(_ENTITY_TAG.fullmatch, inside))
 

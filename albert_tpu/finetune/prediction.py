@@ -7,7 +7,7 @@ from typing import Any
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
-from albert_tpu.finetune import checks, run_folder
+from albert_tpu.finetune import checks
 from albert_tpu.finetune.data import ScoredExamples
 from albert_tpu.finetune.head import Head
 from albert_tpu.finetune.job import scoring_step
@@ -31,7 +31,7 @@ from albert_tpu.text.vocabulary import Tokenizer
 from albert_tpu.training.engines.devices import open_devices
 from albert_tpu.training.settings import Execution
 from albert_tpu.training.starting import start_engine
-from albert_tpu.training.supervision.evaluation import best_prefix, run_over, show_scores
+from albert_tpu.training.supervision.evaluation import run_over, show_scores
 
 
 def predict(given: Mapping[str, Any]) -> None:
@@ -55,8 +55,6 @@ def predict(given: Mapping[str, Any]) -> None:
         check_table_name(settings.output_file)
     elif not settings.output_file.lower().endswith(".json"):
         raise Refused("Answers to questions are written as JSON. End --output_file in .json.")
-    if model.name == best_prefix(model.folder):
-        run_folder.warn_if_best_is_old(model.folder)
     length = checks.sequence_length(settings.max_seq_length, head.max_seq_length, model.config)
     head = dataclasses.replace(head, max_seq_length=length)
     split = _read(settings.input_file, head, model.tokenizer, given)

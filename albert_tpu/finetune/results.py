@@ -55,6 +55,12 @@ def best_scores(folder: str) -> BestScores | None:
     return BestScores(stored["step"], stored["scores"], stored["only_prediction"])
 
 
+def forget_best(folder: str) -> None:
+    """The next evaluation then lets every checkpoint compete."""
+    for name in (run_files.BEST, run_files.BEST_SCORES, run_files.BEST_TRIAL, run_files.CONFUSION):
+        files.remove(os.path.join(folder, name))
+
+
 def record_best_step(folder: str, step: int) -> None:
     append_results(folder, {}, f"best perf happened at step: {step}\n")
 

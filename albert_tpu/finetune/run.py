@@ -39,7 +39,7 @@ def fine_tune(run: TuningRun, read_problem: ProblemReader) -> Scores:
         if run.phases.do_train:
             run_folder.check_nothing_is_replaced(folder, start)
         if start.is_own:
-            run_folder.note_unread_origin(run.places)
+            run_folder.check_origin(run.places)
         context = Context(run.phases, start.tokenizer, length, start.head, start.is_own)
         problem = read_problem(context)
         start.check_takes(problem.head, folder)
@@ -52,7 +52,6 @@ def fine_tune(run: TuningRun, read_problem: ProblemReader) -> Scores:
         scores = phases.train(start_log) if run.phases.do_train else phases.score_alone(start_log)
         if problem.prediction:
             phases.predict()
-        run_folder.warn_if_best_is_old(folder)
         return scores
 
 
@@ -98,6 +97,8 @@ class _Phases:
             start_log()
             save_beside(self._folder, start.config, start.tokenizer)
             head.save(self._folder)
+            if not is_finished and not self._scored:
+                run_folder.retire_best(self._folder)
 
         starting.check_numerics_if_asked(job, self.devices, self.run.execution, self.run.guards)
         self._engine = starting.start_engine(job.step, self.devices)

@@ -62,23 +62,36 @@ def check_is_continuation(folder: str, job: Job, *, steps_are_named: bool) -> No
         )
 
 
-def note_unread_origin(places: Places) -> None:
-    """For a run that has checkpoints of its own."""
+def check_origin(places: Places) -> None:
+    """A run's own checkpoints win, so its results must not pass for those of another model."""
     flag = "albert_hub_module_handle" if places.albert_hub_module_handle else "init_checkpoint"
     origin = (given := getattr(places, flag)) and name_meant_by(given)
-    earlier = earlier_recipe(places.output_dir).get("init_checkpoint")
-    if origin and origin != earlier:
-        log.warning(
-            f"{places.output_dir} has its own checkpoints, so --{flag}={origin} is not used. To "
-            "use it, name a new --output_dir."
+    folder = places.output_dir
+    earlier = earlier_recipe(folder).get("init_checkpoint")
+    if not origin or origin == earlier:
+        return
+    # A pretraining run may have gone on, and the original's commands name the run's own weights.
+    if earlier and _home(origin) not in (_home(earlier), os.path.abspath(folder)):
+        raise Refused(
+            f"The run in {folder} started from {earlier}, not --{flag}={origin}. Use a new "
+            f"--output_dir for that model, or leave --{flag} out to go on with this run."
         )
+    log.warning(
+        f"{folder} has its own checkpoints, so --{flag}={origin} is not used. To use it, name a "
+        "new --output_dir."
+    )
 
 
-def warn_if_best_is_old(folder: str) -> None:
-    latest = max(checkpoint.saved_steps(folder), default=0)
-    if has_best(folder) and latest > (scored := results.last_scored_step(folder)) > 0:
-        log.warning(
-            f"Predictions and exports use {best_prefix(folder)}, which was chosen by step "
-            f"{scored:,}, and training has gone on to step {latest:,}. Score the run again on the "
-            f"same file, or name {checkpoint.step_prefix(folder, latest)} to `predict` or `export`."
-        )
+def _home(model: str) -> str:
+    """The folder of a checkpoint. A model of another kind stands for itself."""
+    is_checkpoint = ".ckpt" in os.path.basename(model)
+    return os.path.abspath(os.path.dirname(model) if is_checkpoint else model)
+
+
+def retire_best(folder: str) -> None:
+    """For training that goes on unscored: predictions and exports must then use its result."""
+    if not has_best(folder):
+        return
+    aside = checkpoint.set_aside(best_prefix(folder), "earlier")
+    results.forget_best(folder)
+    log.info("These steps aren't scored, so the latest is used. The best so far is %s.", aside)

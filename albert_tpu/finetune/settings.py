@@ -29,6 +29,12 @@ USUAL_DEFAULTS = {
 _ALTERNATIVES = ({"train_step", "num_train_epochs"}, {"warmup_step", "warmup_proportion"})
 
 
+def warmup_share(warmup_steps: int, steps: int) -> float:
+    """A default warm-up as a share, so that it shrinks with a shorter run."""
+    # The half step undoes rounding down.
+    return (warmup_steps + 0.5) / steps
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Places(Settings):
     output_dir: str = option(help="The run's folder. A run found there is continued.")
@@ -62,7 +68,7 @@ class TuningRecipe(Settings):
     train_batch_size: int = option(
         32, at_least=1, at_most=2**20, help="Examples in one update, over all devices."
     )
-    optimizer: Literal["adamw", "lamb"] = option("adamw", help="The optimiser.")
+    optimizer: Literal["lamb", "adamw"] = option("adamw", help="The optimiser.")
     learning_rate: float | Literal["auto"] = option(
         "auto", at_least=0, help="The peak rate. auto is less for wider models and shorter runs."
     )

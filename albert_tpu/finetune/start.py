@@ -57,14 +57,32 @@ class Start:
         weights = self.model.read(shapes)
         if (reordered := self._in_label_order(head, weights)) is not None:
             return reordered
-        if self.head and not all(
-            label.removeprefix("LABEL_").isdigit() for label in self.head.labels
-        ):
-            log.warning(
-                "%s was trained for %s. Its labels are taken, in order, for those of %s.",
-                *(self.model.name, _described(self.head), _described(head)),
-            )
+        if self.head:
+            self._check_order_is_known(self.head, head)
         return weights
+
+    def _check_order_is_known(self, stored: Head, head: Head) -> None:
+        """Labels of other names can be matched only where both sides number them alike."""
+        assert self.model
+        name, is_foreign = self.model.name, bool(self.model.transformers_config)
+        if stored.kind == head.kind and _are_numbers(stored.labels):
+            # The original and transformers' examples number MNLI's labels differently.
+            if is_foreign and len(head.labels) > 2 and not _are_numbers(head.labels):
+                raise Refused(
+                    f"{name} doesn't say which output is which of {', '.join(head.labels)}. "
+                    "Name them under id2label in a copy of its config.json."
+                )
+        # Our own runs number a table's labels by the alphabet, which means nothing.
+        elif (
+            stored.kind != head.kind or not _are_numbers(head.labels) or "schema" in stored.reading
+        ):
+            raise Refused(
+                f"{name} was trained for {_described(stored)}, and this is {_described(head)}. "
+                "Add --do_train, or give a table with the model's labels as --eval_file."
+            )
+        pairs = zip(stored.labels, head.labels, strict=False)
+        if renamed := [f"{own} as {other}" for own, other in pairs if own != other]:
+            log.info("The model's labels are read by their numbers: %s.", ", ".join(renamed))
 
     def starting_weights(self, head: Head, seed: int) -> Arrays:
         """A stored head is kept only if it is for the same labels."""
@@ -107,6 +125,10 @@ class Start:
             return None if order is None else weights
         by_label = (names.CLASSIFIER_WEIGHTS, names.CLASSIFIER_BIAS)
         return weights | {name: np.take(weights[name], order, axis=0) for name in by_label}
+
+
+def _are_numbers(labels: tuple[str, ...]) -> bool:
+    return all(label.removeprefix("LABEL_").isdigit() for label in labels)
 
 
 def _described(head: Head) -> str:

@@ -1,6 +1,6 @@
 """Tells what a stored model was fine-tuned to predict."""
 
-from typing import Any
+import dataclasses
 
 from albert_tpu.errors import Refused
 from albert_tpu.finetune.head import BEAM_NULL_KERNEL, Head, Kind, head_in
@@ -19,8 +19,17 @@ ARCHITECTURES: dict[Kind, str] = {
 
 def head_of(pretrained: Pretrained) -> Head | None:
     """None if there is no such head, or nothing tells what it is for."""
-    if head := head_in(pretrained.folder):
-        return head
+    saved = head_in(pretrained.folder)
+    if saved and not pretrained.transformers_config:
+        return saved
+    # transformers and its users change the weights and config.json, and know nothing of task.json.
+    found = _head_of_weights(pretrained)
+    if saved and found and saved.kind == found.kind:
+        return dataclasses.replace(saved, labels=found.labels)
+    return found
+
+
+def _head_of_weights(pretrained: Pretrained) -> Head | None:
     shapes, described = pretrained.shapes, pretrained.transformers_config
     outputs = (shapes.get(names.CLASSIFIER_WEIGHTS) or (0,))[0]
     kind: Kind | None = None
@@ -38,7 +47,7 @@ def head_of(pretrained: Pretrained) -> Head | None:
     return Head(
         kind=kind,
         max_seq_length=pretrained.config.max_position_embeddings,
-        labels=_labels(described, outputs) if kind in ("classification", "tagging") else (),
+        labels=_labels(pretrained, outputs) if kind in ("classification", "tagging") else (),
     )
 
 
@@ -56,8 +65,20 @@ def _kind_in_transformers(pretrained: Pretrained, outputs: int) -> Kind | None:
     return "regression" if outputs == 1 else kind
 
 
-def _labels(described: dict[str, Any], count: int) -> tuple[str, ...]:
+def _labels(pretrained: Pretrained, count: int) -> tuple[str, ...]:
     """Where the names aren't stored, a label is its number."""
-    stored = described.get("id2label")
-    by_number = stored if isinstance(stored, dict) else {}
-    return tuple(str(by_number.get(str(number), number)) for number in range(count))
+    by_number, by_name = (_label_map(pretrained, key) for key in ("id2label", "label2id"))
+    inverse = {number: name for name, number in by_name.items()}
+    labels = tuple(by_number.get(n) or inverse.get(n) or n for n in map(str, range(count)))
+    for number, label in enumerate(labels):
+        if by_name.get(label, str(number)) != str(number) and labels.count(label) == 1:
+            raise Refused(
+                f"The config of {pretrained.name} gives {label!r} the number {number} in id2label "
+                f"and {by_name[label]} in label2id. Make them agree."
+            )
+    return labels
+
+
+def _label_map(pretrained: Pretrained, key: str) -> dict[str, str]:
+    stored = pretrained.transformers_config.get(key)
+    return {k: str(v) for k, v in stored.items()} if isinstance(stored, dict) else {}

@@ -1,9 +1,6 @@
 import collections
 import random
 
-import pytest
-
-from albert_tpu.errors import Refused
 from albert_tpu.finetune.tables import hold_out
 from albert_tpu.finetune.tagging import Sentence
 from albert_tpu.finetune.texts.rows import Row
@@ -36,7 +33,7 @@ def test_repeats_stay_on_one_side():
     assert not {each.words[1] for each in training} & {each.words[1] for each in held}
 
 
-def test_a_tiny_table_gives_one_row_or_is_refused():
+def test_a_tiny_table_gives_one_row_or_keeps_each_labels_only_text():
     assert len(hold_out(rows_of({"a": 2, "b": 1}), 0.1, by_label=True)[1]) == 1
-    with pytest.raises(Refused, match="--eval_file"):
-        hold_out(rows_of({"a": 1, "b": 1}), 0.1, by_label=True)
+    rows = rows_of({"a": 1, "b": 1})
+    assert hold_out(rows, 0.1, by_label=True) == (rows, [])

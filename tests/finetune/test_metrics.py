@@ -89,3 +89,11 @@ def test_parts_of_speech_are_not_entities():
     assert metrics.marks_entities(["O", "B-LOC", "U-PER"])
     assert not metrics.marks_entities(["INTJ", "SYM"])
     assert not metrics.marks_entities(["O"])
+
+
+@pytest.mark.parametrize("tags", ["B-LOC M-LOC E-LOC O S-PER", "B_LOC I_LOC I_LOC O B_PER"])
+def test_other_spellings_of_entity_tags(tags):
+    true = tags.split()
+    assert metrics.marks_entities(true)
+    scores = metrics.entity_scores([true], [[*true[:4], "O"]])
+    assert (scores["entity_precision"], scores["entity_recall"]) == (1, 0.5)

@@ -123,11 +123,23 @@ def test_quoted_line_breaks_keep_the_line_numbers(train, delimiter):
     assert rows[1].source.endswith("train.csv line 5")
 
 
-def test_stray_quotes_swallow_no_rows_in_silence(train, caplog):
-    table = [TABLE[0], ['"an opening', "pos"], ["between", "neg"], ['a closing"', "neg"]]
-    assert [[row.text, row.label] for row in train(unquoted(table))[0]] == table[1:]
-    train(unquoted([*table, ["last", "pos"]], ";"))
-    assert "line 2, starts a quoted cell whose lines look like rows" in caplog.text
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("between", [[], [["between", "neg"]]])
+def test_stray_quotes_swallow_no_rows(train, delimiter, between):
+    table = [TABLE[0], ['"an opening', "pos"], *between, ['a closing"', "neg"], ["last", "pos"]]
+    assert [[row.text, row.label] for row in train(unquoted(table, delimiter))[0]] == table[1:]
+
+
+def test_stray_quotes_swallow_no_rows_of_quantities(train):
+    table = [TABLE[0], ['"an opening', 1.5], ["between", 2.5], ['a closing"', 0.5], ["last", 3.5]]
+    rows, _ = train(unquoted([[text, str(label)] for text, label in table], ";"))
+    assert [[row.text, row.label] for row in rows] == table[1:]
+
+
+def test_a_quoted_text_with_a_comma_on_each_line_is_one_row(train, caplog):
+    verse = "well, well\nso, so\nthe end"
+    assert train(as_csv([TABLE[0], [verse, "pos"], *ROWS]))[0][0].text == verse
+    assert "stray" not in caplog.text
 
 
 def test_a_first_row_that_comes_again_is_no_header(train):

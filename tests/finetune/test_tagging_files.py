@@ -56,6 +56,11 @@ def test_refusals(read):
         read(CONLL.replace("VBZ ", ""))
     with pytest.raises(Refused, match="only be in '2', '3'"):
         read(CONLL, tag_column="upos")
+    for table in ("go;O\nto;O\nOslo;B-LOC", '"go"\t"O"\n"to"\t"O"\n"Oslo"\t"B-LOC"'):
+        with pytest.raises(Refused, match="tabs or spaces"):
+            read(table)
+    with pytest.raises(Refused, match="words first"):
+        read("O to\nB-LOC Oslo")
     with pytest.raises(Refused, match="no tags"):
         labels_of([Sentence(("go",), None, "f line 1")])
 
@@ -103,3 +108,69 @@ def test_untagged_words_give_a_table(tmp_path):
     split.write_table({"predictions": np.array([[1, 0, 1, 0, 0]])}, str(tmp_path / "out.tsv"))
     written = (tmp_path / "out.tsv").read_text()
     assert written == "sentence\tword\tprediction\n1\ta\tNOUN\n1\t'=b\tSYM\n"
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+@pytest.mark.parametrize("unseen", "\u200e\u200b\xad\ufeff\xa0\u3000\u2028\x85", ids=ascii)
+def test_a_long_sentence_with_an_invisible_word_is_scored_whole(tmp_path, unseen, separator):
+    words = [letter + last for last in "ab" for letter in "abcdefghijklmnopqrst"]
+    words[2] = unseen
+    tags = ["B-LOC" if number in (1, 39) else "O" for number in range(1, 41)]
+    lines = [f"{word}{separator}{tag}\n" for word, tag in zip(words, tags, strict=True)]
+    sentences = read_sentences(save(tmp_path / "long.conll", "".join(lines)), TagChoice())
+    head = Head(kind="tagging", labels=("B-LOC", "O"), max_seq_length=16)
+    split = TagSplit(sentences, head, LETTER_TOKENIZER)
+    assert split.encoded.lengths.max() <= 16
+    assert np.count_nonzero(split.encoded.targets["label_ids"] >= 0) == 40
+
+    only_first = np.ones((len(split.encoded), 16), int)
+    only_first[0, 1] = 0
+    assert split.score({"predictions": only_first}).scores == pytest.approx(
+        {"eval_accuracy": 39 / 40, "entity_precision": 1, "entity_recall": 0.5, "entity_f1": 2 / 3}
+    )
+    split.write_predictions({"predictions": only_first}, str(tmp_path))
+    written = (tmp_path / "predictions.conll").read_text("utf-8").split("\n")[:-1]
+    # Reading takes these for a byte order mark and a plain space.
+    words[2] = unseen.strip("\ufeff\xa0")
+    expected = zip(words, tags, ["B-LOC", *["O"] * 39], strict=True)
+    assert [tuple(line.split("\t")) for line in written] == list(expected)
+
+
+def perfect_scores(sentences):
+    head = Head(kind="tagging", labels=labels_of(sentences), max_seq_length=32)
+    split = TagSplit(sentences, head, LETTER_TOKENIZER)
+    rows = np.split(split.encoded.targets["label_ids"], np.cumsum(split.encoded.lengths)[:-1])
+    predictions = np.array([np.pad(row, (0, 32 - len(row))) for row in rows])
+    return split.best_by, split.score({"predictions": predictions})
+
+
+def test_words_that_look_like_comments_or_numbers_are_words(tmp_path):
+    path = save(tmp_path / "a", "-DOCSTART- O\n#rain O\nin O\nOslo B-LOC\n\n# O\n1 O")
+    sentences = read_sentences(path, TagChoice())
+    assert [each.words for each in sentences] == [("#rain", "in", "Oslo"), ("#", "1")]
+    best_by, scored = perfect_scores(sentences)
+    assert (best_by, scored.scores["entity_f1"]) == ("entity_f1", 1)
+    assert scored.confusion.tolist() == [[1, 0], [0, 4]]
+
+
+def test_parts_of_speech_are_scored_by_accuracy_alone(tmp_path):
+    rows = ["1-2 zum _", "1 zu ADP", "2 dem DET", "3 Markt NOUN", "3.1 geht VERB"]
+    lines = ["\t".join([n, form, "_", tag, *"______"]) for n, form, tag in map(str.split, rows)]
+    path = save(tmp_path / "a", "\n".join(["# text = zum Markt", *lines, ""]))
+    [sentence] = read_sentences(path, TagChoice())
+    assert sentence[:2] == (("zu", "dem", "Markt"), ("ADP", "DET", "NOUN"))
+    best_by, scored = perfect_scores([sentence])
+    assert (best_by, scored.scores) == ("eval_accuracy", {"eval_accuracy": 1})
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("# weather\nin O\nOslo B-LOC\n\n# O\nup O\n", [("in", "Oslo"), ("#", "up")]),
+        ("#a=b O\nin O\n\n#Oslo B-LOC\nup O\n", [("#a=b", "in"), ("#Oslo", "up")]),
+        ("# SYM\nup ADP\n\nin ADP\n", [("#", "up"), ("in",)]),
+        ("1 O\n\n1 O\n2 O\n\nOslo B-LOC\n", [("1",), ("1", "2"), ("Oslo",)]),
+    ],
+)
+def test_a_tag_tells_a_word_from_a_comment_or_a_count(read, content, words):
+    assert [sentence[0] for sentence in read(content)] == words

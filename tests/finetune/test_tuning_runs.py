@@ -11,8 +11,10 @@ import pytest
 from albert_tpu.errors import Interrupted
 from albert_tpu.finetune import glue_trials
 from albert_tpu.finetune import results as tuning_results
+from albert_tpu.finetune import run as tuning_run
 from albert_tpu.finetune.glue_table import Trial, as_markdown
 from albert_tpu.model.checkpoint import saved_steps, write_checkpoint
+from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.runtime import tf
 from tests.finetune import toy_tasks as toy
 from tests.finetune.toy_tasks import results, tune
@@ -171,7 +173,11 @@ def test_refusals_leave_nothing_behind(model, table, trained, tmp_path):
 def test_a_finished_run_is_not_passed_off_as_one_on_other_data(model, table, folder, tmp_path):
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
     more = toy.write_table(tmp_path / "more.tsv", toy.mood_rows(1500), ("Review", "Mood"))
-    tune("run_classifier", model, folder, train_file=more).refused("60 steps on other examples")
+    scored = {"train_file": more, "eval_file": table}
+    tune("run_classifier", model, folder, **scored).refused("60 steps on other examples")
+    tune("run_classifier", model, folder, train_file=more, train_step=70).refused("may have seen")
+    other = shutil.copytree(model, tmp_path / "other")
+    tune("run_classifier", other, folder, train_file=table).refused(model, other, "--output_dir")
     run(
         "run_classifier", "--do_eval", output_dir=folder, train_file=table, eval_fraction=0.3
     ).refused("may have seen")
@@ -207,19 +213,36 @@ def test_a_later_checkpoint_of_the_pretraining_run_is_pointed_out(model, table, 
     assert "is not used" not in same.stderr
 
 
-def test_an_old_best_checkpoint_and_an_unused_model_are_pointed_out(model, table, folder):
+def test_training_that_goes_on_unscored_is_what_predicts(model, table, folder):
     flags = {"train_file": table, "predict_file": table}
     scored = tune("run_classifier", model, folder, "--do_eval", **flags).succeeded().stderr
-    assert "--predict_file is not read" in scored
-    assert "has gone on" not in scored
     assert "is not used" not in scored
-    (folder / "predict_results.txt").write_text("eval_accuracy = 0.5\n")
+    assert results(folder / "predict_results.txt")["eval_accuracy"] > 0.9
+    best = tensors(folder / "model.ckpt-best")
     flags["predict_file"] = toy.write_table(folder / "new.tsv", [("one awful",)], ("Review",))
-    phases = ("--do_train", "--do_predict")
-    outcome = tune("run_classifier", "other", folder, *phases, train_step=61, **flags).succeeded()
-    assert "chosen by step 60, and training has gone on to step 61" in outcome.stderr
-    assert "--init_checkpoint=other is not used" in outcome.stderr
+    own = folder / "model.ckpt-best"
+    outcome = tune("run_classifier", own, folder, "--do_train", train_step=61, **flags).succeeded()
+    assert f"The model is {folder / 'model.ckpt-61'}." in outcome.stderr
+    assert open_pretrained(str(folder)).name == str(folder / "model.ckpt-61")
+    assert_same_tensors(tensors(folder / "earlier-1.model.ckpt-best"), best)
     assert not (folder / "predict_results.txt").exists()
+    again = run("run_classifier", "--do_eval", output_dir=folder, train_file=table).succeeded()
+    assert "Step 20 on" in again.stderr and "Step 61 on" in again.stderr
+
+
+def test_default_recipes_are_the_published_ones_and_fit_a_shorter_run(tmp_path, monkeypatch):
+    def recipe(command, **flags):
+        runs = []
+        monkeypatch.setattr(tuning_run, "fine_tune", lambda given, _: runs.append(given.recipe))
+        run(command, "--do_train", output_dir=tmp_path, data_dir=tmp_path, **flags).succeeded()
+        [found], steps = runs, runs[0].steps(epoch_size=1)
+        return found.learning_rate, found.train_batch_size, steps, found.warmup_steps(steps)
+
+    assert recipe("run_classifier", task_name="mnli") == (3e-5, 128, 10000, 1000)
+    assert recipe("run_classifier", task_name="rte", train_step=100) == (3e-5, 32, 100, 25)
+    assert recipe("run_classifier", task_name="rte", warmup_step=0) == (3e-5, 32, 800, 0)
+    assert recipe("run_race") == (1e-5, 32, 12000, 1000)
+    assert recipe("run_race", train_step=600) == (1e-5, 32, 600, 50)
 
 
 def test_files_in_the_output_folder_are_not_replaced(model, table, tmp_path):

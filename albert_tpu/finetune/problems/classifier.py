@@ -25,7 +25,7 @@ def _head(labels: tuple[str, ...], context: Context, **reading: object) -> Head:
 def schema_of(head: Head) -> Schema:
     """How to read rows for a model that is already trained."""
     if "schema" in head.reading:
-        return Schema.from_json(head.reading["schema"])
+        return dataclasses.replace(Schema.from_json(head.reading["schema"]), labels=head.labels)
     return Schema.for_model(head.labels, head.reading.get("has_pairs"))
 
 
@@ -51,7 +51,7 @@ def table_problem(named: UserFiles, columns: ColumnChoice, context: Context) -> 
     evaluation: list[Row] = []
     if named.reads_training_file(phases):
         rows, schema = read_training_table(str(named.train_file), columns)
-        training, evaluation = named.divide(rows, by_label=bool(schema.labels))
+        training, evaluation = named.divide(rows, phases, by_label=bool(schema.labels))
         share = checked_share(evaluation, context)
         head = _head(tuple(schema.labels), context, schema=schema.to_json(), held_out=share)
         if not schema.labels:
@@ -72,7 +72,7 @@ def table_problem(named: UserFiles, columns: ColumnChoice, context: Context) -> 
         head=head,
         best_by="eval_accuracy" if head.labels else "pearson",
         training=split(training) if phases.do_train else None,
-        evaluation=split(evaluation) if phases.do_eval else None,
+        evaluation=split(evaluation) if phases.do_eval and evaluation else None,
         prediction=split(read_table(str(named.predict_file), schema, columns, needs_labels=False))
         if phases.do_predict
         else None,

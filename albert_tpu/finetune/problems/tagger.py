@@ -16,7 +16,7 @@ def tagging_problem(named: UserFiles, choice: TagChoice, context: Context) -> Pr
     if named.reads_training_file(phases):
         sentences = read_sentences(str(named.train_file), choice)
         labels = labels_of(sentences)
-        training, held_out = named.divide(sentences, by_label=False)
+        training, held_out = named.divide(sentences, phases, by_label=False)
         reading["held_out"] = checked_share(held_out, context)
     else:
         stored = context.trained_head("tagging")
@@ -30,7 +30,7 @@ def tagging_problem(named: UserFiles, choice: TagChoice, context: Context) -> Pr
         return TagSplit(sentences, head, context.tokenizer)
 
     evaluation = None
-    if phases.do_eval:
+    if phases.do_eval and (named.eval_file or held_out):
         evaluation = split(read_sentences(named.eval_file, choice) if named.eval_file else held_out)
     return Problem(
         name="tagging",

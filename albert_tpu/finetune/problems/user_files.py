@@ -28,12 +28,9 @@ class UserFiles(Settings):
     )
 
     def default_phases(self, given: Mapping[str, Any]) -> dict[str, bool]:
-        """If no flag turns a phase on, each runs whose file is named."""
+        """Each runs whose file is named. --train_file alone can also serve only to be scored."""
         if any(given.get(phase) for phase in _PHASES):
-            for phase, flag in (("do_eval", "eval_file"), ("do_predict", "predict_file")):
-                if getattr(self, flag) and phase not in given:
-                    log.warning("--%s is not read without --%s.", flag, phase)
-            return {}
+            return {"do_eval": bool(self.eval_file), "do_predict": bool(self.predict_file)}
         holds_out = bool(self.train_file and self.eval_fraction)
         wanted = (self.train_file, self.eval_file or holds_out, self.predict_file)
         return dict(zip(_PHASES, map(bool, wanted), strict=True))
@@ -47,11 +44,19 @@ class UserFiles(Settings):
             needed(self.predict_file, "predict_file", "do_predict")
         return phases.do_train or (phases.do_eval and not self.eval_file)
 
-    def divide(self, items: list[Item], *, by_label: bool) -> tuple[list[Item], list[Item]]:
+    def divide(
+        self, items: list[Item], phases: Phases, *, by_label: bool
+    ) -> tuple[list[Item], list[Item]]:
         """Holds out the same share whichever phases run, so that a later one is still fair."""
         if self.eval_file or not self.eval_fraction:
             return items, []
         training, held_out = hold_out(items, self.eval_fraction, by_label=by_label)
+        if not held_out:
+            problem = f"{self.train_file} has too few different texts"
+            if not phases.do_train:
+                raise Refused(f"{problem} to hold some out. Add more, or give --eval_file.")
+            log.warning("%s, so none is held out. To score the model, give --eval_file.", problem)
+            return items, []
         log.info(f"There is no --eval_file, so {len(held_out):,} of {len(items):,} are held out.")
         return training, held_out
 
@@ -61,12 +66,13 @@ def checked_share(held_out: Sequence[Example], context: Context) -> str:
     wordings = "\n".join(sorted(example.wording for example in held_out))
     digest = hashlib.sha256(wordings.encode(errors="replace")).hexdigest()[:16]
     stored = context.stored_head.reading.get("held_out") if context.stored_head else None
-    if held_out and stored not in (None, digest):
-        problem = "Training held out other examples than these, so the model may have seen them"
-        if not context.phases.do_train:
-            raise Refused(
-                f"{problem}. Give the --train_file and --eval_fraction that it had, or --eval_file."
-            )
-        if context.is_own:
-            log.warning("%s, and its scores may be too high.", problem)
+    if (
+        held_out
+        and stored not in (None, digest)
+        and (context.is_own or not context.phases.do_train)
+    ):
+        raise Refused(
+            "Training held out other examples than these, so the model may have seen them. Give "
+            "the --train_file and --eval_fraction that it had, or --eval_file."
+        )
     return digest

@@ -77,6 +77,7 @@ class ColumnFinder:
             for column, title in enumerate(titles)
         ]
         self._free = list(range(grid.width))
+        self._labels = set(map(label_key, schema.labels if schema else ()))
 
     def find(self, *, needs_labels: bool) -> Columns:
         text, pair = self._given("text_column"), self._given("pair_column")
@@ -143,9 +144,16 @@ class ColumnFinder:
         """The free columns that are most like text."""
         free = [at for at in self._free if self._names[at] not in names.ALL_LABEL_NAMES]
         wordy = [at for at in free if self._contents[at].is_wordy]
+        # Among texts of one word, only the model's labels tell their column apart.
+        wordy = [at for at in wordy if not self._holds_labels(at)] or wordy
         prose = [at for at in wordy if self._contents[at].is_prose]
         varied = [at for at in wordy if self._contents[at].is_varied]
         return prose or varied or [at for at in wordy if self._contents[at].words >= 2] or wordy
+
+    def _holds_labels(self, column: int) -> bool:
+        """Most of its cells, so that a wrong label is later cited by its line."""
+        cells = self._contents[column].cells
+        return 2 * sum(label_key(cell) in self._labels for cell in cells) > len(cells)
 
     def _infer_texts(self, has_pairs: bool | None) -> tuple[int, int | None]:
         if self._grid.width == 1 and self._free and not has_pairs:
@@ -167,8 +175,7 @@ class ColumnFinder:
         return text, self._only(self._prose(), "second text", "pair_column") if has_pairs else None
 
     def _infer_label(self, is_needed: bool) -> int | None:
-        free, contents = self._free, self._contents
-        known = set(map(label_key, self._schema.labels)) if self._schema else set()
+        free, contents, known = self._free, self._contents, self._labels
         fitting = [at for at in free if contents[at].is_usable and contents[at].keys <= known]
         named = self._named(names.LABEL_NAMES, fitting) or self._named(names.LABEL_NAMES, free)
         if not is_needed:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from albert_tpu.errors import Refused
 from albert_tpu.finetune.tables.grid import Grid, Record, check_size, commonest
 from albert_tpu.finetune.tables.names import folded
+from albert_tpu.finetune.tables.numbers import is_number
 from albert_tpu.progress import log
 from albert_tpu.text.lines import BadLines
 from albert_tpu.text.tables import csv_rows
@@ -35,7 +36,9 @@ def read_delimited(
         delimiter = _find_delimiter(sample, text_names, is_plain)
     is_plain = is_plain and delimiter == _ONE_COLUMN
     is_quoted = not is_plain and _is_quoted(lines, delimiter)
-    records, enclosing = [], []
+    records = []
+    # By their first line, the lines of each row that takes several, split as if unquoted.
+    enclosed: dict[int, list[Record]] = {}
     rereads = 0
     for number, span, row in _rows(lines, delimiter, is_quoted):
         if row is None:
@@ -45,19 +48,44 @@ def read_delimited(
             bad_lines.report(path, number, "starts a row with an unmatched quote")
         elif any(cells := [cell.strip() for cell in row]):
             records.append(Record(number, cells, row))
-            if len(span) > 2 and {lines[at][1].count(delimiter) for at in span} == {
-                len(row) - 1 or -1
-            }:
-                enclosing.append(number)
-    if enclosing:
-        log.warning(
-            f"{path}, line {enclosing[0]}, starts a quoted cell whose lines look like rows. It is "
-            "read as one row: remove the quotation mark if it is a stray one."
-        )
+            if len(span) > 1 and len(row) > 1:
+                literal = [_literal(*lines[at], delimiter) for at in span if lines[at][1].strip()]
+                if len(literal) > 1 and all(len(each.cells) == len(row) for each in literal):
+                    enclosed[number] = literal
+    records = _with_enclosed_rows(path, records, enclosed)
     width = max((len(record.cells) for record in records), default=0)
     check_size(path, width, width * len(records))
     is_list = is_plain and records and folded(records[0].cells[0]) not in text_names
     return Grid(path, records, [] if is_list else None, delimiter)
+
+
+def _literal(number: int, line: str, delimiter: str) -> Record:
+    values = line.rstrip("\n").split(delimiter)
+    return Record(number, [value.strip() for value in values], values)
+
+
+def _with_enclosed_rows(
+    path: str, records: list[Record], enclosed: dict[int, list[Record]]
+) -> list[Record]:
+    """Two stray quotation marks can enclose whole rows, which their labels or numbers give away."""
+    if not enclosed:
+        return records
+    seen = {(at, cell) for record in records for at, cell in enumerate(record.cells) if cell}
+
+    def are_rows(whole: Record) -> bool:
+        parts = enclosed.get(whole.line, [])
+        return bool(parts) and any(
+            2 * sum((at, part.cells[at]) in seen for part in parts) > len(parts)
+            or (is_number(cell) and all(is_number(part.cells[at]) for part in parts))
+            for at, cell in enumerate(whole.cells)
+        )
+
+    stray = {record.line for record in records if are_rows(record)}
+    if stray:
+        log.info(f"{path}, line {min(stray)}, has a stray quotation mark, which is read as text.")
+    return [
+        row for each in records for row in (enclosed[each.line] if each.line in stray else [each])
+    ]
 
 
 def _find_delimiter(sample: Sequence[str], text_names: set[str], is_plain: bool) -> str:

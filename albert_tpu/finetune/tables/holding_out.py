@@ -5,8 +5,6 @@ import hashlib
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from albert_tpu.errors import Refused
-
 
 class Example(Protocol):
     @property
@@ -23,7 +21,8 @@ def hold_out(
     """The rows to train on and those held out, each in the order given.
 
     The choice depends only on the rows' content. Rows that differ only in case or spacing stay on
-    one side. With `by_label` each label gives its share, and keeps a text to train on.
+    one side. With `by_label` each label gives its share, and keeps a text to train on, so
+    that none may be held out.
     """
     digests = [_digest(row.wording) for row in rows]
     copies = collections.Counter(digests)
@@ -47,11 +46,7 @@ def hold_out(
                 owed -= copies[digest]
     if not held:
         spare = [digest for group in members.values() for digest in group[:-1]]
-        if not spare:
-            raise Refused(
-                "There are too few different texts to hold some out. Add more, or give --eval_file."
-            )
-        held.add(min(spare))
+        held.update(sorted(spare)[:1])
     sides: tuple[list[ExampleT], list[ExampleT]] = [], []
     for digest, row in zip(digests, rows, strict=True):
         sides[digest in held].append(row)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from albert_tpu.errors import Refused
+from albert_tpu.finetune.metrics import marks_entities
 from albert_tpu.finetune.tables.grid import commonest, listing
 from albert_tpu.finetune.tables.labels import MAX_LABELS
 from albert_tpu.finetune.texts.task_lines import ENCODING_HELP, task_lines
@@ -18,6 +19,7 @@ _CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "depr
 # A multiword token's range, or an empty node.
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
 _COMMENT = re.compile(r"#\s*[\w.]+ ?=|# (id|newdoc|newpar)\b")
+_TABLE_ROW = re.compile(r'".*"|.+[,;][^\W\d].*')
 _HEADER = re.compile(r"(?i)(word|token|form)s?\s(.*\s)?(\w*tag|label|ner|u?pos)s?")
 
 # The number and the columns of each line of one sentence.
@@ -50,7 +52,7 @@ class Sentence(NamedTuple):
 
 def read_sentences(path: str, choice: TagChoice) -> list[Sentence]:
     blocks = _blocks(path, choice.input_encoding)
-    is_numbered = sum(map(_counts_words, blocks[:100])) > len(blocks[:100]) / 2
+    is_numbered = _is_numbered(blocks[:100])
     if is_numbered:
         blocks = [
             [row for row in block if not _NOT_A_WORD.fullmatch(row[1][0])] for block in blocks
@@ -66,6 +68,7 @@ def read_sentences(path: str, choice: TagChoice) -> list[Sentence]:
                 "word a line with its tags, and a blank line after each sentence."
             )
     word = int(is_numbered and width > 1)
+    _check_are_words(path, [cells[word] for block in blocks[:100] for _, cells in block])
     tag = _tag_column(path, choice.tag_column, word, width)
     if tag is not None and all(cells[tag] == "_" for block in blocks for _, cells in block):
         tag = None
@@ -98,34 +101,67 @@ def labels_of(sentences: Sequence[Sentence]) -> tuple[str, ...]:
     return labels
 
 
+def _check_are_words(path: str, words: list[str]) -> None:
+    """A table from a spreadsheet would otherwise pass for a list of odd words."""
+    if all(map(_TABLE_ROW.fullmatch, words)) and len(words) > 2:
+        raise Refused(
+            f"{path} has commas, semicolons or quotation marks round its columns, as in "
+            f"{words[0][:30]}. Save it with tabs or spaces between them, and no quotes."
+        )
+    if "O" in words and marks_entities(words) and any(len(word) > 1 for word in words):
+        raise Refused(f"{path} has tags where the words should be. Put the words first.")
+
+
 def _blocks(path: str, encoding: str | None) -> list[_Block]:
-    lines = [(number, line.strip(" \n")) for number, line in task_lines(path, encoding)]
-    filled = [line.strip() for _, line in lines if line.strip() and line[0] != "#"]
+    lines = [(number, line.rstrip(" \t\n")) for number, line in task_lines(path, encoding)]
+    filled = [line for _, line in lines if line.strip() and not line.lstrip(" ").startswith("#")]
     # Between tabs, a word may have spaces in it.
     has_tabs = sum("\t" in line for line in filled) > len(filled) / 2
 
     def columns(line: str) -> list[str]:
-        if has_tabs and "\t" in line.rstrip():
-            return [cell.strip() for cell in line.rstrip().split("\t")]
-        return re.split("[ \t]+", line.strip())
+        """Any other space than ASCII's may be a word, as in Chinese text."""
+        is_tabbed = has_tabs and "\t" in line
+        cells = line.split("\t") if is_tabbed else re.split("[ \t]+", line.lstrip(" \t"))
+        return [cell.strip() or cell.strip(" ") for cell in cells]
 
     width = commonest(len(columns(line)) for line in filled[:1000])
+    last_cells = {columns(line)[-1] for line in filled}
+    is_indented = sum(line[0] in " \t" for line in filled) > len(filled) / 2
     blocks: list[_Block] = [[]]
     for number, line in lines:
-        if not line.strip() or line.startswith("-DOCSTART-"):
+        if not line.strip() or line.lstrip(" ").upper().startswith("-DOCSTART-"):
             blocks.append([])
             continue
         cells = columns(line)
-        # The word # starts a line too, but that line has all the columns.
-        if line[0] == "#" and not blocks[-1]:
-            is_word = len(cells) == width and (not has_tabs or "\t" in line)
-            if not is_word or _COMMENT.match(line):
+        # A word that is a space, or that reading has removed, leaves only its tags.
+        if line[0] in " \t" and len(cells) == width - 1 and not is_indented:
+            cells.insert(0, "")
+        if cells[0].startswith("#") and not blocks[-1]:
+            has_columns = len(cells) == width and (not has_tabs or "\t" in line)
+            if not has_columns or _is_comment(line.lstrip(" "), cells, last_cells):
                 continue
-        if len(blocks) == 1 and not blocks[0] and _HEADER.fullmatch(line[:200]):
+        if len(blocks) == 1 and not blocks[0] and _HEADER.fullmatch(line.lstrip(" ")[:200]):
             log.info(f"{path}, line {number}, is taken as a header.")
             continue
         blocks[-1].append((number, cells))
     return list(filter(None, blocks))
+
+
+def _is_comment(line: str, cells: list[str], last_cells: set[str]) -> bool:
+    """For a line that starts with # and has all the columns, as a hashtag's does."""
+    has_tag = len(cells) > 1 and cells[-1] in last_cells
+    if cells[0] != "#" or "\t" in line:
+        return bool(_COMMENT.match(line)) and not has_tag
+    is_prose = len(cells) > 1 and cells[-1].isalpha() and not cells[-1].isupper()
+    return bool(_COMMENT.match(line)) or (is_prose and not has_tag)
+
+
+def _is_numbered(blocks: list[_Block]) -> bool:
+    """Beside a lone column of entity tags, numbers are the words themselves."""
+    rows = [cells for block in blocks for _, cells in block]
+    if all(len(cells) == 2 for cells in rows) and marks_entities(cells[1] for cells in rows):
+        return False
+    return sum(map(_counts_words, blocks)) > len(blocks) / 2
 
 
 def _counts_words(block: _Block) -> bool:

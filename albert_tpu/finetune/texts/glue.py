@@ -6,6 +6,7 @@ import os
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
+from albert_tpu.finetune.settings import warmup_share
 from albert_tpu.finetune.texts.rows import Row
 from albert_tpu.finetune.texts.task_lines import task_lines
 from albert_tpu.progress import log
@@ -39,6 +40,15 @@ class GlueTask:
     @property
     def has_pairs(self) -> bool:
         return len(self.text_columns) == 2
+
+    @property
+    def published_flags(self) -> dict[str, float]:
+        return {
+            "learning_rate": self.learning_rate,
+            "train_batch_size": self.batch_size,
+            "train_step": self.steps,
+            "warmup_proportion": warmup_share(self.warmup_steps, self.steps),
+        }
 
     def path(self, data_dir: str, split: str) -> str:
         """`data_dir` is the folder above the tasks' folders, or else this task's own."""
