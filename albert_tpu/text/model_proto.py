@@ -15,6 +15,8 @@ _NAME, _CHARACTER_MAP, _DUMMY_PREFIX = 1, 2, 3
 # Wire types.
 _NUMBER, _BYTES, _FLOAT = 0, 2, 5
 _FIXED_SIZES = {1: 8, _FLOAT: 4}
+# Multiples of this add up exactly in float32, over a text's first thousand pieces and more.
+SCORE_STEP = 2**-10
 
 
 class PieceType(enum.IntEnum):
@@ -46,6 +48,15 @@ class ModelProto:
         """The self-test is left out, since it holds texts as the old pieces split them."""
         rest = (_field(n, value) for n, value in self._fields if n not in (_PIECE, _SELF_TEST))
         return b"".join([*map(_piece_field, [*self.pieces, *more]), *rest])
+
+
+def with_exact_scores(model: bytes) -> bytes:
+    """Otherwise rounding chooses between 1|11 and 11|1, and differently in each library."""
+    proto = ModelProto(model)
+    proto.pieces = [
+        piece._replace(score=round(piece.score / SCORE_STEP) * SCORE_STEP) for piece in proto.pieces
+    ]
+    return proto.with_pieces([])
 
 
 def unigram_model(pieces: list[Piece], character_map: bytes, normalizer_name: str) -> bytes:

@@ -12,7 +12,7 @@ from albert_tpu.options import Settings, option
 from albert_tpu.progress import log
 from albert_tpu.text import lines
 from albert_tpu.text.languages import UNSPACED
-from albert_tpu.text.model_proto import ModelProto, Piece, PieceType
+from albert_tpu.text.model_proto import SCORE_STEP, ModelProto, Piece, PieceType
 from albert_tpu.text.sentence_piece import WORD_MARKER, SentencePieceTokenizer
 from albert_tpu.text.tokenizer import parse_vocabulary
 from albert_tpu.text.vocabulary import Tokenizer
@@ -107,7 +107,7 @@ def _with_sentence_pieces(tokenizer: SentencePieceTokenizer, terms: Sequence[str
         # Just above its old pieces together, so that it wins only where they stood. The margin
         # grows faster than the length, so that a term also beats shorter terms inside it.
         old = sum(model.pieces[index].score for index in old_pieces(tokenizer, piece))
-        return Piece(piece, max(old, lowest) + len(piece) ** 2 / 1000)
+        return Piece(piece, max(old, lowest) + len(piece) ** 2 * SCORE_STEP)
 
     return model.with_pieces(map(scored, _new(words, tokenizer)))
 

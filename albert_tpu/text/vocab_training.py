@@ -26,6 +26,7 @@ from albert_tpu.text.alphabet import (
 )
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.languages import language_code
+from albert_tpu.text.model_proto import with_exact_scores
 from albert_tpu.text.normalization import Normalization, read_record
 from albert_tpu.text.paths import refuse_output_among
 from albert_tpu.text.sampling import sample_text
@@ -180,7 +181,7 @@ def _learn(
             f"SentencePiece can't learn --vocab_size={vocab_size} pieces from this text ({error}). "
             "Give a larger size or more text."
         ) from None
-    return model.getvalue()
+    return with_exact_scores(model.getvalue())
 
 
 def _show_time_during(work: Callable[[], object], label: str, expected_seconds: float) -> None:
