@@ -4,6 +4,7 @@ import numpy as np
 
 from albert_tpu.errors import Refused
 from albert_tpu.export.outputs import HUB_INPUTS, Outputs
+from albert_tpu.export.preprocess_probes import probe_texts
 from albert_tpu.export.source import Source
 from albert_tpu.model.formats.stored_vocabulary import tokenizer_in
 from albert_tpu.runtime import tf
@@ -50,9 +51,9 @@ def difference(what: str, actual: Outputs, expected: Outputs) -> float:
 def check_vocabulary(source: Source, folder: str) -> None:
     """For the copy of the vocabulary in `folder`."""
     copy = tokenizer_in(folder, VocabularyChoice())
-    for text in _PROBES:
+    for text in probe_texts(source.tokenizer):
         if not copy or copy.encode(text) != source.tokenizer.encode(text):
-            raise _mismatch("The vocabulary", f"other ids for {text!r}")
+            raise _mismatch("The vocabulary", f"other ids for {text[:60]!r}")
 
 
 def agreement(what: str, largest: float) -> str:

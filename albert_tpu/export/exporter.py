@@ -119,7 +119,8 @@ def _write_transformers(source: Source, folder: str) -> Contents:
     from albert_tpu.export.transformers_folder import write_transformers
 
     config, head = source.config, source.head
-    sentences = write_transformers(config, source.weights, source.tokenizer, head, folder)
+    length = source.history.max_seq_length
+    sentences = write_transformers(config, source.weights, source.tokenizer, head, folder, length)
     example = {"Use it": transformers_example(config, head)}
     return Contents("a transformers folder", sentences, example)
 

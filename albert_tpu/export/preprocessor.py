@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from albert_tpu.errors import Refused
-from albert_tpu.export.preprocess_probes import probe_texts
+from albert_tpu.export.preprocess_probes import as_pair, probe_pairs
 from albert_tpu.export.preprocess_tokenizers import as_ops
 from albert_tpu.runtime import tf
 from albert_tpu.text.vocabulary import SpecialIds, Tokenizer
@@ -119,14 +119,24 @@ def _pack(
 def check_preprocessor(tokenizer: Tokenizer, folder: str) -> list[str]:
     """Reloads it, and refuses ids other than the tokeniser's. Gives sentences for a model card."""
     model = tf.saved_model.load(folder)
-    texts = probe_texts(tokenizer)
-    tokenized = model.tokenize(tf.constant(texts)).merge_dims(1, -1).to_list()
+    texts, seconds = probe_pairs(tokenizer)
+    segments = [model.tokenize(tf.constant(each)) for each in (texts, seconds)]
+    tokenized = segments[0].merge_dims(1, -1).to_list()
     packed = model(tf.constant(texts))["input_word_ids"].numpy().tolist()
-    special, length = tokenizer.special, len(packed[0])
-    for text, ids, row in zip(texts, tokenized, packed, strict=True):
-        expected = tokenizer.encode(text)
+    special, length, room = tokenizer.special, len(packed[0]), 2 * max(map(len, tokenized)) + 3
+    pairs = model.bert_pack_inputs(segments, seq_length=tf.constant(room))
+    pair_ids, pair_types, is_real = (
+        pairs[name].numpy() for name in ("input_word_ids", "input_type_ids", "input_mask")
+    )
+    for row, (text, second) in enumerate(zip(texts, seconds, strict=True)):
+        expected, real = tokenizer.encode(text), is_real[row] == 1
         framed = [special.cls, *expected[: length - 2], special.sep] + [special.pad] * length
-        if ids != expected or row != framed[:length]:
+        pair = pair_ids[row, real].tolist(), pair_types[row, real].tolist()
+        if (tokenized[row], packed[row], pair) != (
+            expected,
+            framed[:length],
+            as_pair(special, expected, tokenizer.encode(second)),
+        ):
             raise Refused(
                 f"The exported preprocessor gives other ids than the tokeniser for {text[:60]!r}, "
                 "so it isn't published. Install the tensorflow-text that matches TensorFlow "
@@ -134,7 +144,8 @@ def check_preprocessor(tokenizer: Tokenizer, folder: str) -> list[str]:
             )
     return [
         f"The preprocessor was reloaded, and gave exactly the tokeniser's ids for {len(texts)} "
-        "texts, made of many scripts and of the vocabulary's own pieces.",
+        "texts, alone and in pairs, made of every script and Unicode form and of the vocabulary's "
+        "own pieces.",
         f"It pads or cuts to {length} pieces; `bert_pack_inputs` takes another `seq_length`.",
         "Import `tensorflow_text` before loading it.",
     ]

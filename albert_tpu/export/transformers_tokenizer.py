@@ -1,20 +1,27 @@
-"""Our tokeniser in the `tokenizers` library, and how often its ids differ from ours."""
+"""Our tokeniser in the `tokenizers` library, as transformers' AutoTokenizer loads it."""
 
-import difflib
-import sys
+import string
 import unicodedata
-from collections.abc import Iterable
 
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
 
+from albert_tpu.export.character_classes import all_that, literal
+from albert_tpu.export.transformers_normalizer import (
+    replace,
+    sentence_piece_steps,
+    word_piece_steps,
+)
+from albert_tpu.text import word_piece
 from albert_tpu.text.model_proto import ModelProto, PieceType
 from albert_tpu.text.sentence_piece import WORD_MARKER, SentencePieceTokenizer
 from albert_tpu.text.vocabulary import Tokenizer
-from albert_tpu.text.word_piece import MAX_WORD_CHARACTERS
 
+MASK = "[MASK]"
 # Below any way of spelling a piece with others, so that text never gives it.
 _NEVER = -1000.0
+# Noncharacters, which no vocabulary has and no step changes.
+_UNKNOWN, _KEPT_MASK = "\U000fffff", "\U000ffffe"
 
 
 def special_tokens(tokenizer: Tokenizer) -> dict[str, str]:
@@ -22,11 +29,16 @@ def special_tokens(tokenizer: Tokenizer) -> dict[str, str]:
 
 
 def as_tokenizers(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
+    """Of the special tokens only a typed [MASK] is one, which the fill-mask pipeline needs.
+
+    transformers adds the others itself, and `split_special_tokens` has it leave all five as text.
+    So [MASK] is also brought unchanged to the model, as a word of its own.
+    """
     if isinstance(tokenizer, SentencePieceTokenizer):
         converted = _sentence_piece(tokenizer)
     else:
         converted = _word_piece(tokenizer)
-    converted.add_special_tokens(list(special_tokens(tokenizer).values()))
+    converted.add_special_tokens([MASK])
     converted.post_processor = processors.TemplateProcessing(
         single="[CLS] $A [SEP]",
         pair="[CLS] $A [SEP] $B:1 [SEP]:1",
@@ -35,13 +47,14 @@ def as_tokenizers(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
     return converted
 
 
-def _replace(pattern: str, content: str) -> normalizers.Normalizer:
-    return normalizers.Replace(Regex(pattern), content)
+def _sparing_masks(steps: list[normalizers.Normalizer], space: str = "") -> normalizers.Normalizer:
+    """`space` is a pattern for what goes from before a mask."""
+    hide, show = normalizers.Replace(MASK, _KEPT_MASK), replace(space + _KEPT_MASK, MASK)
+    return normalizers.Sequence([hide, *steps, show])
 
 
-def _lower_case() -> list[normalizers.Normalizer]:
-    """As str.lower, which knows that a sigma at the end of a word has another form."""
-    return [_replace(r"(?<=\p{L})Σ(?!\p{L})", "ς"), normalizers.Lowercase()]
+def _apart(pattern: str) -> pre_tokenizers.PreTokenizer:
+    return pre_tokenizers.Split(Regex(pattern), "isolated")
 
 
 def _word_piece(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
@@ -49,53 +62,61 @@ def _word_piece(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
         models.WordPiece(
             {piece: index for index, piece in enumerate(tokenizer.pieces)},
             unk_token=tokenizer.pieces[tokenizer.special.unk],
-            max_input_chars_per_word=MAX_WORD_CHARACTERS,
+            max_input_chars_per_word=word_piece.MAX_WORD_CHARACTERS,
         )
     )
-    steps = [_replace(r"(?![\t\n\r])[\p{Cc}\p{Cf}\x{fffd}]", "")]
-    steps += _lower_case() if tokenizer.do_lower_case else []
-    steps.append(
-        normalizers.BertNormalizer(
-            clean_text=False, strip_accents=not tokenizer.keep_accents, lowercase=False
-        )
-    )
-    converted.normalizer = normalizers.Sequence(steps)
-    converted.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    converted.normalizer = _sparing_masks(word_piece_steps(tokenizer))
+    # The library's steps for BERT miss newer punctuation and some ideographs.
+    alone = _apart(f"{literal(MASK)}|[{all_that(_is_a_word)}]")
+    converted.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), alone])
     converted.decoder = decoders.WordPiece()
     return converted
+
+
+def _is_a_word(character: str) -> bool:
+    is_punctuation = character in string.punctuation or unicodedata.category(character)[0] == "P"
+    return is_punctuation or word_piece.clean(character) == f" {character} "
 
 
 def _sentence_piece(tokenizer: SentencePieceTokenizer) -> tokenizers.Tokenizer:
     proto = ModelProto(tokenizer.file_bytes)
     converted = tokenizers.Tokenizer(_pieces_model(tokenizer, proto))
-    # The library's character map mishandles a letter and its marks, so they are composed first.
-    steps = [normalizers.NFC()] if tokenizer.has_built_in_choices else _original_steps(tokenizer)
-    if proto.character_map:
-        steps += [normalizers.Precompiled(proto.character_map), normalizers.NFC()]
-    # Text after a typed [MASK] keeps its space, and gets no word marker without one.
-    steps += [_replace(" +", " "), _replace(r" \z", "")]
-    converted.normalizer = normalizers.Sequence(steps)
+    steps = sentence_piece_steps(tokenizer, proto) + _unspellable_specials(tokenizer, proto)
+    # A mask stands for a piece and its word marker.
+    converted.normalizer = _sparing_masks(steps, space=" ?")
     scheme = "first" if proto.has_dummy_prefix else "never"
-    converted.pre_tokenizer = pre_tokenizers.Metaspace(WORD_MARKER, scheme)
+    spans_words = any(WORD_MARKER in piece[1:] for piece in tokenizer.pieces)
+    words = pre_tokenizers.Metaspace(WORD_MARKER, scheme, split=not spans_words)
+    # BPE takes a word that is a piece whole, which the digit-comma rule doesn't allow.
+    comma = r"|(?<=\d),\z" if tokenizer.respellings and not proto.is_unigram else ""
+    converted.pre_tokenizer = pre_tokenizers.Sequence([words, _apart(literal(MASK) + comma)])
     converted.decoder = decoders.Sequence(
         [decoders.Metaspace(WORD_MARKER, scheme), decoders.ByteFallback()]
     )
     return converted
 
 
-def _original_steps(tokenizer: Tokenizer) -> list[normalizers.Normalizer]:
-    steps = [_replace(r"[\s\x1c-\x1f]+", " ")]
-    if tokenizer.keep_accents:
-        steps.append(normalizers.NFC())
-    else:
-        # The library's own step would also strip the vowel signs of Indic scripts.
-        marks = "".join(filter(unicodedata.combining, map(chr, range(sys.maxunicode))))
-        steps += [normalizers.NFKD(), _replace(f"[{marks}]", "")]
-    return steps + (_lower_case() if tokenizer.do_lower_case else [])
+def _unspellable_specials(tokenizer: Tokenizer, proto: ModelProto) -> list[normalizers.Normalizer]:
+    """An unknown character scores below even _NEVER, so a name that has one would win.
+
+    Another unknown character in its place gives the same id, and breaks the name.
+    """
+    if _has_bytes(proto):
+        return []
+    known, steps = set(tokenizer.pieces), []
+    for name in special_tokens(tokenizer).values():
+        if unknown := [character for character in name if character not in known]:
+            before, character, after = map(literal, name.partition(unknown[0]))
+            steps.append(replace(f"(?<={before}){character}(?={after})", _UNKNOWN))
+    return steps
+
+
+def _has_bytes(proto: ModelProto) -> bool:
+    return any(piece.type == PieceType.BYTE for piece in proto.pieces)
 
 
 def _pieces_model(tokenizer: SentencePieceTokenizer, proto: ModelProto) -> models.Model:
-    has_bytes = any(piece.type == PieceType.BYTE for piece in proto.pieces)
+    has_bytes = _has_bytes(proto)
     spelled = (PieceType.NORMAL, PieceType.USER_DEFINED)
     scores = {
         piece.text: piece.score
@@ -103,6 +124,7 @@ def _pieces_model(tokenizer: SentencePieceTokenizer, proto: ModelProto) -> model
         if piece.type in spelled and index not in tokenizer.respellings
     }
     if proto.is_unigram:
+        scores[MASK] = 0.0
         scored = [(piece, scores.get(piece, _NEVER)) for piece in tokenizer.pieces]
         return models.Unigram(scored, tokenizer.special.unk, has_bytes)
     ids = {piece: index for index, piece in enumerate(tokenizer.pieces)}
@@ -113,24 +135,6 @@ def _pieces_model(tokenizer: SentencePieceTokenizer, proto: ModelProto) -> model
         if piece[:cut] in ids and piece[cut:] in ids
     ]
     unknown = tokenizer.pieces[tokenizer.special.unk]
-    return models.BPE(ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=has_bytes)
-
-
-def comparable_texts(tokenizer: Tokenizer, texts: Iterable[str]) -> list[str]:
-    """Those that spell no special token, which is text to ours and that token to theirs."""
-    special = special_tokens(tokenizer).values()
-    return [text for text in texts if not any(token in text for token in special)]
-
-
-def differing_ids(
-    ours: Tokenizer, theirs: tokenizers.Tokenizer, texts: Iterable[str]
-) -> tuple[int, int]:
-    """How many ids differ when the two are lined up, and how many ours gives in all."""
-    differing = total = 0
-    for text in texts:
-        expected, actual = ours.encode(text), theirs.encode(text, add_special_tokens=False).ids
-        total += len(expected)
-        if actual != expected:
-            edits = difflib.SequenceMatcher(None, expected, actual, autojunk=False).get_opcodes()
-            differing += sum(max(b - a, d - c) for kind, a, b, c, d in edits if kind != "equal")
-    return differing, total
+    return models.BPE(
+        ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=has_bytes, ignore_merges=True
+    )

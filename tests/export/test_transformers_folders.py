@@ -169,7 +169,7 @@ def export_published(exchange, name, source):
 def token_lines():
     rows = shared("parity/token_ids.jsonl").read_text(encoding="utf-8").split("\n")
     texts = [json.loads(row)["text"] for row in rows if row]
-    return [text for text in texts if "[SEP]" not in text]
+    return [text.replace("[MASK]", "[mask]") for text in texts]
 
 
 @pytest.fixture(scope="module")
@@ -277,9 +277,7 @@ def test_the_card_is_told_of_what_had_to_change(exchange):
     assert "identity matrix" in exchange.notes["equal_widths"]
     assert "its own copy" in exchange.notes["rounded_groups"]
     assert "own copy" not in exchange.notes["uneven_groups"]
-    assert "differs from the tokeniser used in training in 0 of" in exchange.notes["relu"]
-    for token in ("<unk>", "<pad>", "[CLS]", "[SEP]", "[MASK]"):
-        assert f"`{token}`" in exchange.notes["relu"]
+    assert "gave the ids of training" in exchange.notes["relu"]
 
 
 @pytest.mark.parametrize("name", MADE)

@@ -2,7 +2,7 @@ import pytest
 import sentencepiece
 
 from albert_tpu.errors import Refused
-from albert_tpu.export.transformers_tokenizer import as_tokenizers, differing_ids
+from albert_tpu.export.transformers_tokenizer import as_tokenizers
 from albert_tpu.text import load_tokenizer
 from albert_tpu.text.terms import read_terms, with_terms
 from tests.support import base_documents
@@ -78,11 +78,6 @@ def test_a_bpe_model_takes_no_terms_but_goes_to_transformers(foreign_model):
     model = load_tokenizer(foreign_model(model_type="bpe", byte_fallback=True, **SPECIALS))
     with pytest.raises(Refused, match="unigram"):
         with_terms(model, TERMS)
-    assert differing_ids(model, as_tokenizers(model), [*LINES, "a 東 b"])[0] == 0
-
-
-def test_ids_that_differ_are_counted(base_vocab):
-    ours = load_tokenizer(base_vocab)
-    typed = len(ours.encode("[MASK]"))
-    total = typed + len(ours.encode(LINES[0]))
-    assert differing_ids(ours, as_tokenizers(ours), [f"{LINES[0]} [MASK]"]) == (typed, total)
+    texts = [*LINES, "a 東 b"]
+    rows = as_tokenizers(model).encode_batch(texts, add_special_tokens=False)
+    assert [row.ids for row in rows] == list(map(model.encode, texts))
