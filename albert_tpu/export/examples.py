@@ -51,7 +51,7 @@ tokenizer = load_tokenizer("{file}", do_lower_case={lower}, keep_accents={accent
 ids = np.int32([[{cls}, *tokenizer.encode("A first text."), {sep}]])  # [CLS] text [SEP]
 ids = np.pad(ids, [(0, 0), (0, {padding})], constant_values={pad})
 mask = np.int32(ids != {pad})
-model = Interpreter("model_quantized.tflite").get_signature_runner()
+model = Interpreter("model.tflite").get_signature_runner()
 outputs = model(input_word_ids=ids, input_mask=mask, input_type_ids=np.zeros_like(ids))
 print({{name: value.shape for name, value in outputs.items()}})
 """

@@ -37,12 +37,17 @@ def write_tflite(source: Source, folder: str) -> list[str]:
     expected = outputs.served(source.encoder(), source.head, inputs)
     largest = checks.difference(FLOAT_NAME, run_model(exact, inputs), expected)
     cosine = _lowest_cosine(run_model(small, inputs), expected)
-    cost = (
-        f"{QUANTIZED_NAME} ({format_bytes(files.size(small))}) has 8-bit weights. On the probe "
-        f"texts, the cosine of its outputs with the source's was at least {cosine:.4f}."
-    )
-    if not cosine >= _LOWEST_GOOD_COSINE:
-        log.warning("%s Score it on your task before you use it.", cost)
+    if cosine >= _LOWEST_GOOD_COSINE:
+        cost = (
+            f"{QUANTIZED_NAME} ({format_bytes(files.size(small))}) has 8-bit weights. On the probe "
+            f"texts, the cosine of its outputs with the source's was at least {cosine:.4f}."
+        )
+    else:
+        files.remove(small)
+        cost = (
+            f"There is no {QUANTIZED_NAME}: with 8-bit weights, the cosine of this model's outputs "
+            f"with the source's fell to {cosine:.4f}, and {_LOWEST_GOOD_COSINE} is needed."
+        )
     return [checks.agreement(f"{FLOAT_NAME} ({format_bytes(files.size(exact))})", largest), cost]
 
 

@@ -11,6 +11,7 @@ from albert_tpu.errors import Refused
 from albert_tpu.export import saved_encoder
 from albert_tpu.export.destination import Destination
 from albert_tpu.export.exporter import export_model
+from albert_tpu.model.checkpoint import write_checkpoint
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.model.weights import encoder_shapes
 from albert_tpu.runtime import tf
@@ -111,7 +112,22 @@ def test_tflite_stores_the_shared_layer_once(wide, monkeypatch):
     expected = in_numpy(config, weights, inputs)["sequence_output"]
     small = Interpreter(str(lite / "model_quantized.tflite")).get_signature_runner()(**inputs)
     assert np.corrcoef(small["sequence_output"].ravel(), expected.ravel())[0, 1] > 0.98
-    assert run_examples(lite / "README.md", lite, monkeypatch)["outputs"].keys() == small.keys()
+    example = run_examples(lite / "README.md", lite, monkeypatch)
+    assert example["outputs"].keys() == small.keys()
+    given = dict(zip(inputs, (example["ids"], example["mask"], 0 * example["ids"]), strict=True))
+    exact = in_numpy(config, weights, given)["sequence_output"]
+    np.testing.assert_allclose(example["outputs"]["sequence_output"], exact, atol=2e-3)
+
+
+def test_a_quantised_file_that_is_far_from_its_source_is_left_out(base_vocab, tmp_path):
+    _, weights = write_run(tmp_path, base_vocab, num_hidden_layers=1)
+    # Values in an unused row take the whole range of 8 bits.
+    weights["bert/embeddings/word_embeddings"][4] = 1e6
+    write_checkpoint(str(tmp_path / "model.ckpt-best"), weights)
+    lite = tmp_path / "lite"
+    run("export", init_checkpoint=tmp_path, export_path=lite, format="tflite").succeeded()
+    assert [path.name for path in lite.glob("*.tflite")] == ["model.tflite"]
+    assert "There is no model_quantized.tflite" in (lite / "README.md").read_text()
 
 
 def test_export_checkpoints_keeps_only_the_stored_weights(headless, tmp_path, monkeypatch):
