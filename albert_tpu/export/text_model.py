@@ -1,5 +1,6 @@
 """A trained model for use on text from Python: vectors for texts, and guesses at hidden words."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -7,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from albert_tpu.errors import Refused
+from albert_tpu.export.history import history_of
 from albert_tpu.model import weights as names
 from albert_tpu.model.encoder import Encoder, Tokens
 from albert_tpu.model.heads import masked_lm_logits
 from albert_tpu.model.pretrained import Pretrained
-from albert_tpu.progress import Progress, log
+from albert_tpu.progress import Progress
 from albert_tpu.runtime import tf
 from albert_tpu.text.sentence_piece import WORD_MARKER, SentencePieceTokenizer
 
@@ -37,27 +39,37 @@ class TextModel:
         used = names.encoder_shapes(self.config) | (head if self._can_guess else {})
         weights = {name: tf.constant(array) for name, array in pretrained.read(used).items()}
         self._encoder = Encoder(self.config, weights)
-        self._room = self.config.max_position_embeddings - 2
+        # Positions past the length of its records were never trained.
+        positions = self.config.max_position_embeddings
+        self._room = max(min(history_of(pretrained).max_seq_length or positions, positions) - 2, 1)
 
     def embed(self, texts: Iterable[str]) -> np.ndarray:
-        """Float32 [texts, H]: the mean of each text's final vectors, [CLS] and [SEP] included."""
+        """Float32 [texts, H]: the mean of each text's final vectors, [CLS] and [SEP] included.
+
+        A text that is too long for the model goes through it in equal parts.
+        """
         if isinstance(texts, str):
             raise Refused("embed takes a list of texts. For one, write embed([text])[0].")
         pieces = [
             self.tokenizer.encode(_as_text(text, f"texts[{index}]"))
             for index, text in enumerate(texts)
         ]
-        if cut := sum(len(ids) > self._room for ids in pieces):
-            log.warning("%d of the texts are cut to their first %d pieces.", cut, self._room)
-        rows = [self._framed(ids[: self._room]) for ids in pieces]
-        means = np.empty((len(rows), self.config.hidden_size), np.float32)
+        parts = [self._parts(ids) for ids in pieces]
+        rows = [self._framed(ids) for each in parts for ids in each]
+        owners = np.repeat(np.arange(len(parts)), np.array(list(map(len, parts)), int))
+        sums = np.zeros((len(parts), self.config.hidden_size), np.float32)
         progress = Progress("Embedding", sum(map(len, rows)))
         for batch in _batches(rows):
             tokens = self._tokens([rows[index] for index in batch])
             real = tokens.example_ids.numpy()[..., None]  # [B, S, 1]
-            means[batch] = (self._encoder(tokens).numpy() * real).sum(axis=1) / real.sum(axis=1)
+            np.add.at(sums, owners[batch], (self._encoder(tokens).numpy() * real).sum(axis=1))
             progress.advance(int(real.sum()))
-        return means
+        counts = np.bincount(owners, list(map(len, rows)))
+        return sums / counts[:, None].astype(np.float32)
+
+    def _parts(self, ids: list[int]) -> list[list[int]]:
+        count = max(math.ceil(len(ids) / self._room), 1)
+        return [part.tolist() for part in np.array_split(np.array(ids, int), count)]
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[list[Guess]]:
         """For each [MASK] in `text`, the likeliest pieces, with the other masks left hidden."""
@@ -69,14 +81,19 @@ class TextModel:
         if top_k < 1:
             raise Refused(f"top_k is {top_k}, but must be at least 1.")
         ids = self._with_masks(_as_text(text, "text"))
-        if len(ids) > self._room:
+        if len(ids) > (most := self.config.max_position_embeddings - 2):
             raise Refused(
-                f"The text has {len(ids):,} pieces, and {self._name} takes {self._room}. "
-                "Shorten it."
+                f"The text has {len(ids):,} pieces, and {self._name} takes {most}. Shorten it."
             )
-        row = self._framed(ids)
-        positions = np.flatnonzero(np.equal(row, self.tokenizer.special.mask)).astype(np.int32)
-        vectors = self._encoder(self._tokens([row]), read_at=tf.constant(positions[None]))[0]
+        positions = np.flatnonzero(np.equal(ids, self.tokenizer.special.mask))
+        # Past the length trained at, each mask is guessed from the stretch around it.
+        starts = (positions - self._room // 2).clip(0, max(len(ids) - self._room, 0))
+        found = []
+        for start in np.unique(starts):
+            tokens = self._tokens([self._framed(ids[start : start + self._room])])
+            read_at = tf.constant(positions[None, starts == start] - start + 1, tf.int32)
+            found.append(self._encoder(tokens, read_at=read_at)[0])
+        vectors = tf.concat(found, 0)
         logits = masked_lm_logits(self._encoder, vectors)[:, : self.tokenizer.vocab_size]
         return [
             [Guess(self._word(i), float(chances[i]), i) for i in _best(chances, top_k)]

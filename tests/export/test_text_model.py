@@ -1,4 +1,6 @@
 import dataclasses
+import json
+import math
 import re
 import shlex
 
@@ -26,15 +28,37 @@ def save(folder, vocabulary, weights=WEIGHTS, config=CONFIG):
     return folder
 
 
-def test_embeddings_are_means_whatever_else_is_in_the_batch(base_vocab, tmp_path, caplog):
+def in_numpy(pieces):
+    ids = np.array([[2, *pieces, 3]])
+    return NumpyAlbert(CONFIG, WEIGHTS).encode(ids, 0 * ids, np.ones_like(ids))[0]
+
+
+def test_a_long_text_keeps_to_the_positions_that_were_trained(base_vocab, tmp_path):
+    whole = albert_tpu.load_model(save(tmp_path, base_vocab))
+    record = {"format_version": 1, "settings": {"max_seq_length": 7}}
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    model = albert_tpu.load_model(tmp_path)
+    words = [piece[1:] for piece in model.tokenizer.pieces if re.fullmatch("▁...+", piece)][:10]
+    ids = model.tokenizer.encode(" ".join(words))
+    expected = np.concatenate([in_numpy(ids[:5]), in_numpy(ids[5:])]).mean(axis=0)
+    np.testing.assert_allclose(model.embed([" ".join(words)])[0], expected, atol=1e-5)
+    words[0] = words[6] = "[MASK]"
+    stretches = [" ".join(words[:5]), " ".join(words[4:9])]
+    for guesses, stretch in zip(model.fill_mask(" ".join(words)), stretches, strict=True):
+        [alone] = whole.fill_mask(stretch)
+        np.testing.assert_allclose([g[1:] for g in guesses], [g[1:] for g in alone], atol=1e-6)
+
+
+def test_embeddings_are_means_whatever_else_is_in_the_batch(base_vocab, tmp_path):
     model = albert_tpu.load_model(save(tmp_path, base_vocab))
     texts = ["ab", "", " ".join(base_documents()[0]), "cd ef gh"] * 50
     vectors = model.embed(iter(texts))
-    assert "50 of the texts are cut to their first 30 pieces" in caplog.text
     for row in (0, 1, 2, 199):
-        ids = np.array([[2, *model.tokenizer.encode(texts[row])[:30], 3]])
-        expected = NumpyAlbert(CONFIG, WEIGHTS).encode(ids, 0 * ids, np.ones_like(ids))
-        np.testing.assert_allclose(vectors[row], expected[0].mean(axis=0), atol=1e-5)
+        pieces = model.tokenizer.encode(texts[row])
+        parts = np.array_split(np.array(pieces, int), max(math.ceil(len(pieces) / 30), 1))
+        assert (len(parts) > 1) == (row == 2)
+        expected = np.concatenate([in_numpy(part) for part in parts])
+        np.testing.assert_allclose(vectors[row], expected.mean(axis=0), atol=1e-5)
     assert model.embed([]).shape == (0, 12)
     with pytest.raises(Refused, match="list of texts"):
         model.embed("one text")
