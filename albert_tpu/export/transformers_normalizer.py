@@ -54,16 +54,20 @@ def _lower_case() -> list[Normalizer]:
 
 
 def sentence_piece_steps(tokenizer: SentencePieceTokenizer, proto: ModelProto) -> list[Normalizer]:
-    rules: dict[str, str] = {}
-    if proto.character_map:
-        normalizer = sentencepiece.SentencePieceNormalizer(model_proto=tokenizer.file_bytes)
-        rules = dict(normalizer.decompile())
+    normalizer = sentencepiece.SentencePieceNormalizer(model_proto=tokenizer.file_bytes)
+    rules = dict(normalizer.decompile()) if proto.character_map else {}
     steps = [] if tokenizer.has_built_in_choices else _original_steps(tokenizer, rules)
     if rules:
         met = {
             old: new for old, new in rules.items() if tokenizer.prepared(f"({old})")[1:-1] == old
         }
         steps += _map_steps(met, proto.character_map)
+    spaced = sentencepiece.SentencePieceProcessor(model_proto=tokenizer.file_bytes).normalize
+    if spaced("a  a") != spaced("a a"):
+        # The model keeps the spaces that the steps leave, so only the typed ones are tidied.
+        tidy = [replace(f"[{all_that(str.isspace)}]+", " "), replace(r"\A | \z", "")]
+        tidy += [normalizers.Prepend(" ")] if proto.has_dummy_prefix else []
+        return [*tidy, *steps, replace(r"\A \z", "")]
     # With a dummy prefix, a leading space stays as the first word's marker.
     unwanted = r" \z" if proto.has_dummy_prefix else r"\A | \z"
     return [*steps, replace(" {2,}", " "), replace(unwanted, "")]

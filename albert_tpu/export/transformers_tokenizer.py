@@ -87,9 +87,15 @@ def _sentence_piece(tokenizer: SentencePieceTokenizer) -> tokenizers.Tokenizer:
     scheme = "first" if proto.has_dummy_prefix else "never"
     spans_words = any(WORD_MARKER in piece[1:] for piece in tokenizer.pieces)
     words = pre_tokenizers.Metaspace(WORD_MARKER, scheme, split=not spans_words)
-    # BPE takes a word that is a piece whole, which the digit-comma rule doesn't allow.
-    comma = r"|(?<=\d),\z" if tokenizer.respellings and not proto.is_unigram else ""
-    converted.pre_tokenizer = pre_tokenizers.Sequence([words, _apart(literal(MASK) + comma)])
+    alone = [literal(MASK)]
+    if tokenizer.respellings and not proto.is_unigram:
+        # BPE takes a word that is a piece whole, which the digit-comma rule doesn't allow.
+        alone.append(r"(?<=\d),\z")
+    if _has_bytes(proto):
+        # As in _unspellable_specials, for characters that become bytes.
+        named = {each for name in special_tokens(tokenizer).values() for each in name}
+        alone += map(literal, sorted(named - set(tokenizer.pieces)))
+    converted.pre_tokenizer = pre_tokenizers.Sequence([words, _apart("|".join(alone))])
     converted.decoder = decoders.Sequence(
         [decoders.Metaspace(WORD_MARKER, scheme), decoders.ByteFallback()]
     )

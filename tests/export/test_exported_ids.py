@@ -26,6 +26,7 @@ from albert_tpu.text.tokenizer import VocabularyChoice
 from tests.export.exported_models import write_run
 from tests.many_scripts import samples, tokenizer_named
 from tests.support import as_text, base_documents, run, run_peer, shared
+from tests.text.test_tokenizer import PUBLISHED, SPECIALS
 
 PAIR = base_documents()[0][0].split()[:2]
 MASKED = f"{PAIR[0]} [MASK] {PAIR[1]} <unk> [SEP]"
@@ -212,6 +213,27 @@ def test_the_check_notices_a_wrong_tokeniser(tmp_path, file, old, new, mention):
     path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
     with pytest.raises(Refused, match=mention):
         check_tokenizer(ours, LoadedTokenizer(str(tmp_path), ours))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"normalization_rule_name": "identity", "byte_fallback": True},
+        {"add_dummy_prefix": False},
+        {"remove_extra_whitespaces": False, "split_by_whitespace": False},
+    ],
+)
+def test_other_kinds_of_sentence_piece_model_pass_the_check(tmp_path, options):
+    with (path := tmp_path / "spiece.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(as_text(base_documents()[:40]).splitlines()),
+            model_writer=file,
+            control_symbols=SPECIALS,
+            **PUBLISHED | options | {"vocab_size": 400, "minloglevel": 2},
+        )
+    ours = load_tokenizer(path, do_lower_case=True, keep_accents=False)
+    write_tokenizer(str(tmp_path), ours, 512)
+    assert "alone and in pairs" in check_tokenizer(ours, LoadedTokenizer(str(tmp_path), ours))
 
 
 def test_a_digit_comma_or_a_tie_excuses_nothing_else():
