@@ -24,7 +24,8 @@ FLOAT_NAME = "model.tflite"
 QUANTIZED_NAME = "model_quantized.tflite"
 # A FlatBuffer ends at 2 GiB, and the graph needs some of that.
 _MAX_WEIGHT_BYTES = 2 * 10**9
-_LOWEST_GOOD_COSINE = 0.9
+# albert-base-v2 has 0.90, at a cost of 3 points of masked-word accuracy. This is twice that error.
+_LOWEST_GOOD_COSINE = 0.8
 
 
 def write_tflite(source: Source, folder: str) -> list[str]:

@@ -122,6 +122,7 @@ def test_tflite_stores_the_shared_layer_once(wide, monkeypatch):
 def test_a_quantised_file_that_is_far_from_its_source_is_left_out(base_vocab, tmp_path):
     _, weights = write_run(tmp_path, base_vocab, num_hidden_layers=1)
     # Values in an unused row take the whole range of 8 bits.
+    weights["bert/embeddings/word_embeddings"] *= 20
     weights["bert/embeddings/word_embeddings"][4] = 1e6
     write_checkpoint(str(tmp_path / "model.ckpt-best"), weights)
     lite = tmp_path / "lite"
