@@ -152,8 +152,9 @@ def drawn_cap_warning(
     records: RecordSet, masked_lm_budget: float, vocabulary: VocabularyInfo | None
 ) -> str | None:
     """If a cap that was given holds back the masks that are drawn while reading."""
-    rule = mask_rule(records, masked_lm_budget, vocabulary)
     length, cap = records.max_seq_length, records.max_predictions_per_seq
+    # Phonemes have room for a target at every position, and masks of their own.
+    rule = mask_rule(records, masked_lm_budget, vocabulary) if cap < length else None
     if not rule or cap >= targets_needed(length, rule.masked_lm_prob):
         return None
     return sampled_sizes(records, masked_lm_budget, vocabulary).cap_warning(rule.masked_lm_prob)
