@@ -93,6 +93,8 @@ _TASK_SCORES = (
     Panel("spearman", "Spearman correlation", "1 is the right order.", level=_UNRELATED),
     Panel("exact_match", "Exact match", "Answers that are right, in percent.", ".2f"),
     Panel("exact", "Exact match", "Answers and silences that are right, in percent.", ".2f"),
+    Panel("char_exact", "Exact match by characters", "Without punctuation, in percent.", ".2f"),
+    Panel("char_f1", "F1 by characters", "For scripts without spaces, in percent.", "#.4g"),
     Panel("entity_f1", "Entity F1", "Whole entities, with their types."),
 )
 
