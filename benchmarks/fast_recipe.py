@@ -19,9 +19,6 @@ from typing import Any
 from machine import describe_machine
 from timing import albert_tpu, metrics
 
-from albert_tpu.model.config import load_config
-from albert_tpu.training.pretraining import sizing
-
 ROOT = Path(__file__).resolve().parent.parent
 FAST_STEPS = (500, 700, 1000, 1400, 2000, 3000, 4000)
 BATCH = 32
@@ -73,17 +70,13 @@ def prepare(case: Case, text: str, out: Path) -> tuple[str, ...]:
     (config_path := out / f"width{case.width}.json").write_text(json.dumps(config))
     return (
         *(f"--input_file={folder / 'records'}", f"--albert_config_file={config_path}"),
-        *(f"--train_batch_size={BATCH}", "--initializer_range=auto", f"--random_seed={case.seed}"),
+        *(f"--train_batch_size={BATCH}", f"--random_seed={case.seed}"),
     )
 
 
-def fast_rate(case: Case) -> float:
-    """The rate that `pretrain` chooses for a run of these lengths."""
-    config = dataclasses.replace(load_config("tiny"), hidden_size=case.width)
-    return sizing.recipe_choices(config, 1, 1, sizing.default_recipe({}))["learning_rate"]
-
-
-def timed_run(shared: tuple[str, ...], recipe: str, rate: float, steps: int, out: Path) -> Run:
+def timed_run(
+    shared: tuple[str, ...], recipe: str, rate: float | str, steps: int, out: Path
+) -> Run:
     folder = out / f"{recipe}-{rate}-{steps}"
     result = folder / "timed.json"
     if not result.exists():
@@ -111,7 +104,7 @@ def compare(case: Case, text: str, out: Path, *, tune: bool) -> dict[str, Any]:
     tried = [timed_run(shared, "plain", rate, case.plain_steps, folder) for rate in rates]
     plain, fast = max(tried, key=lambda run: run["gain"]), []
     for steps in FAST_STEPS:
-        fast.append(timed_run(shared, "fast", fast_rate(case), steps, folder))
+        fast.append(timed_run(shared, "fast", "auto", steps, folder))
         if fast[-1]["gain"] >= plain["gain"]:
             break
     return dataclasses.asdict(case) | {"plain": plain, "fast": fast}

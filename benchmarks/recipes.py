@@ -51,6 +51,8 @@ def main() -> None:
                 f"--output_dir={folder}",
                 *shared,
                 f"--recipe={recipe}",
+                # Left to itself, it would read no short examples in so little time.
+                *(["--short_share=0.9"] if recipe == "two_lengths" else []),
             ),
             f"--albert_config_file={out / 'albert_config.json'}",
             f"--num_train_hours={arguments.seconds / 3600}",

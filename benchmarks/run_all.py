@@ -28,6 +28,8 @@ def commands(data: Path, out: Path, peer_python: str) -> dict[str, list[object]]
         "full": ["training_step.py", "full", peer],
         "packed": ["training_step.py", "packed", f"--text={english}", peer],
         "fast": ["fast_recipe.py", english, japanese, out / "fast"],
+        "coordinates": ["coordinate_check.py"],
+        "depth": ["depth.py", speeches / "19*.txt", out / "depth"],
         "profile": ["step_profile.py"],
         "layer_drop": ["layer_drop.py"],
         "recipes": ["recipes.py", speeches / "19*.txt", speeches / "20*.txt", out / "recipes"],

@@ -19,20 +19,12 @@ ONLY_FOR_PLANNING = ("vocab_size", "price_per_hour", "compile", "json", "warmup_
 def recommend(config: AlbertConfig, given: Mapping[str, Any], *, collapses: bool) -> dict[str, Any]:
     """Flags by name. The batch and any --num_train_steps are the user's budget, and are kept."""
     recipe = Recipe.pick(given)
-    batch, published_steps = (
-        recipe.train_batch_size,
-        scaling.train_steps_for(recipe.train_batch_size),
-    )
-    steps = given.get("num_train_steps", published_steps)
-    budget = {"train_batch_size": batch, "num_train_steps": steps, "optimizer": recipe.optimizer}
-    budget |= {"init_checkpoint": given.get("init_checkpoint"), "schedule": recipe.schedule}
+    batch, steps = recipe.train_batch_size, recipe.train_steps
+    budget = {**given, "train_batch_size": batch, "num_train_steps": steps}
     choices = sizing.recipe_choices(config, examples=1, corpus_bytes=0, given=budget)
-    if steps >= published_steps:
-        choices["num_warmup_steps"] = scaling.warmup_steps_for(batch)
     if recipe.warmup_proportion is not None:
         choices["num_warmup_steps"] = math.ceil(steps * recipe.warmup_proportion)
-    is_settled = "initial_weights" in given or steps >= published_steps
-    if is_settled or choices["initial_weights"] == "original":
+    if "initial_weights" in given or choices["initial_weights"] == "original":
         del choices["initial_weights"]
     # A run long enough for training to warn of a short run's rate gets the published one.
     if risks.recipe_warnings(dataclasses.replace(recipe, **choices)):

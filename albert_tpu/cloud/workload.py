@@ -58,7 +58,9 @@ def open_workload(given: Mapping[str, Any], faults: Faults) -> Workload:
 
 def _from_records(given: Mapping[str, Any], faults: Faults) -> Workload:
     with tempfile.TemporaryDirectory() as unused_folder:
-        run = PretrainingRun.pick({"output_dir": unused_folder, **given, "short_share": 0})
+        # A plan tells of a collapse risk, and doesn't refuse it.
+        flags = {"output_dir": unused_folder, **given, "short_share": 0, "guards": "warn"}
+        run = PretrainingRun.pick(flags)
         checked = preflight.check(run, faults)
     records, vocabulary = checked.records, checked.vocabulary_info
     budget = run.recipe.masked_lm_budget

@@ -54,11 +54,8 @@ GROUPS = (
         "Recipe, which decides the result",
         Recipe,
         omit=("start_warmup_step", "masked_lm_budget"),
-        chosen=_sized(
-            *("train_batch_size", "learning_rate", "num_train_steps", "num_warmup_steps"),
-            "initializer_range",
-        )
-        | dict.fromkeys(("initial_weights", "schedule"), "as in --recipe=fast"),
+        chosen=_sized("train_batch_size", "learning_rate", "num_train_steps", "num_warmup_steps")
+        | dict.fromkeys(("initial_weights", "schedule"), "as in --recipe=fast, up to xlarge"),
     ),
     *recipe_flags.METHOD_GROUPS,
     flags.Group(

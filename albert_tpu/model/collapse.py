@@ -1,6 +1,7 @@
 """Tells in seconds whether a config starts with all its tokens collapsed into one vector."""
 
 import dataclasses
+import functools
 import math
 import statistics
 
@@ -19,6 +20,7 @@ _ROWS, _LENGTH, _PIECES = 1, 128, 1000
 _SEEDS = 4
 
 
+@functools.cache
 def starting_token_cosine(config: AlbertConfig) -> float:
     """The mean cosine between a sequence's final token vectors, before any training.
 

@@ -5,9 +5,11 @@ to discover that nearby tokens matter. Here a few dimensions of the embeddings h
 as sines and cosines. Turning those by an angle gives the code of a neighbour, so a head whose keys
 read the code, and whose queries read it turned, attends to that neighbour.
 
-These are ordinary weights of the standard model. The constants were tuned on `tiny`.
+These are ordinary weights of the standard model. The constants were tuned on `tiny`, and
+`depth_scale` and `width_scale` carry them to larger models.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -21,7 +23,10 @@ from albert_tpu.model.weights import Arrays
 
 Array = npt.NDArray[Any]
 
-# The neighbours of the first heads. Further heads start as noise, free to look far.
+# The two matrices through which a block adds to the stream.
+WRITERS = (names.ATTENTION_OUTPUT, names.FEED_FORWARD_OUT)
+# Three heads in four take these neighbours in turn, and no fewer than one each. The others start
+# as noise, free to look far.
 _OFFSETS = (-1, 1, -2, 2)
 _MOST_WAVES = 8
 # In radians a position: the first tells neighbours apart, the last doesn't repeat for 200.
@@ -43,7 +48,7 @@ _GAINS = {
     names.FEED_FORWARD_OUT: 0.4,
 }
 _HEAD_GAIN = 0.6
-_TUNED_DEPTH = 2
+_TUNED_DEPTH, _TUNED_WIDTH, _TUNED_NOISE = 2, 128, 0.02
 
 
 class _Code(NamedTuple):
@@ -53,8 +58,19 @@ class _Code(NamedTuple):
     share: float
 
 
+def depth_scale(config: AlbertConfig) -> float:
+    """Repeats of one block push the same way, so their effects add up in full."""
+    return min(1.0, _TUNED_DEPTH / config.depth)
+
+
+def width_scale(config: AlbertConfig) -> float:
+    """Keeps a random matrix's gain as it is in `tiny`."""
+    return min(1.0, math.sqrt(_TUNED_WIDTH / config.hidden_size))
+
+
 def local_start(config: AlbertConfig, log_frequencies: Array, seed: int) -> Arrays:
-    weights = original_start(names.pretraining_shapes(config), config.initializer_range, seed)
+    noise = _TUNED_NOISE * width_scale(config)
+    weights = original_start(names.pretraining_shapes(config), noise, seed)
     weights[names.MASKED_LM_BIAS] = log_frequencies
     head_size = config.hidden_size // config.num_attention_heads
     narrowest = min(config.embedding_size, config.hidden_size)
@@ -66,19 +82,36 @@ def local_start(config: AlbertConfig, log_frequencies: Array, seed: int) -> Arra
         code = _choose_sinusoids(weights, config, frequencies.size)
     else:
         code = _write_position_code(weights, frequencies)
-    code_reader = _keep_code_in_projection(weights, config, seed)[code.dimensions].T
-    outside_code = np.eye(config.hidden_size) - code_reader @ code_reader.T
+    directions = _keep_code_in_projection(weights, config, seed)
+    code_reader = directions[code.dimensions].T
     for scope in names.block_scopes(config):
+        for part in (names.QUERY, names.KEY):
+            # The aimed columns have the same length together at any width. So then has the noise.
+            weights[f"{scope}/{part}/kernel"] *= width_scale(config)
         _aim_heads(weights, scope, code_reader, code, head_size)
         for part, gain in _GAINS.items():
             _set_gain(weights[f"{scope}/{part}/kernel"], gain)
-        # Later layers need the code as it is. Each use of a block also blurs neighbours together,
-        # and a deep stack at full strength would collapse.
-        writer = outside_code * min(1.0, _TUNED_DEPTH / config.depth)
-        for part in (names.ATTENTION_OUTPUT, names.FEED_FORWARD_OUT):
-            weights[f"{scope}/{part}/kernel"] = weights[f"{scope}/{part}/kernel"] @ writer
-    _set_gain(weights[f"{names.MASKED_LM_TRANSFORM}/kernel"], _HEAD_GAIN)
+        for part in WRITERS:
+            kernel = weights[f"{scope}/{part}/kernel"]
+            # Later layers need the code as it is.
+            kernel -= kernel @ code_reader @ code_reader.T
+            kernel *= depth_scale(config)
+    _start_heads(weights, config, directions)
     return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+def _start_heads(weights: Arrays, config: AlbertConfig, directions: Array) -> None:
+    """What the layers learn lines up with the heads, so a wide head of noise would magnify it.
+
+    The norm after the masked-LM head would undo a smaller scale. That head instead reads only the
+    embeddings' directions, which hold most of the stream at the start.
+    """
+    weights[names.SENTENCE_ORDER_WEIGHTS] *= width_scale(config)
+    name, narrow = f"{names.MASKED_LM_TRANSFORM}/kernel", config.embedding_size
+    kernel = weights[name][:narrow]
+    _set_gain(kernel, _HEAD_GAIN)
+    if narrow < config.hidden_size:
+        weights[name] = directions.T @ kernel * math.sqrt(narrow / config.hidden_size)
 
 
 def _set_gain(kernel: Array, gain: float) -> None:
@@ -137,7 +170,9 @@ def _aim_heads(
     reader = code_reader * math.sqrt(
         _NEIGHBOUR_SCORE * math.sqrt(head_size) / (code.share * hidden)
     )
-    for first, offset in zip(range(0, hidden, head_size), _OFFSETS, strict=False):
+    firsts = range(0, hidden, head_size)
+    aimed = firsts[: max(len(_OFFSETS), len(firsts) * 3 // 4)]
+    for first, offset in zip(aimed, itertools.cycle(_OFFSETS)):
         turn = offset * code.frequencies
         cos, sin = np.diag(np.cos(turn)), np.diag(np.sin(turn))
         query[:, first : first + width] = reader @ np.block([[cos, sin], [-sin, cos]])

@@ -9,6 +9,8 @@ PUBLISHED_WARMUP_STEPS = 3125
 PUBLISHED_EXAMPLES = PUBLISHED_BATCH_SIZE * PUBLISHED_STEPS
 PUBLISHED_INITIALIZER_RANGE = 0.02
 BETA_1, BETA_2 = 0.9, 0.999
+# Runs this long are bound by the published rate; shorter ones bear several times more.
+LONG_RUN_STEPS = 100_000
 _DEEPEST_PUBLISHED = 24
 _BASE_WIDTH = 768
 
@@ -28,6 +30,20 @@ def learning_rate_for(batch_size: int) -> float:
     return PUBLISHED_LEARNING_RATE * math.sqrt(batch_size / PUBLISHED_BATCH_SIZE)
 
 
+def is_long_run(batch_size: int, steps: int) -> bool:
+    return steps >= min(LONG_RUN_STEPS, train_steps_for(batch_size))
+
+
+def rate_for_length(short_run_rate: float, batch_size: int, steps: int) -> float:
+    """A rate that was tuned on short runs, falling to the published one as the run gets long."""
+    published = learning_rate_for(batch_size)
+    if is_long_run(batch_size, steps):
+        return published
+    # At every batch size, the published rule has the same rate times root of the steps.
+    for_length = PUBLISHED_LEARNING_RATE * math.sqrt(PUBLISHED_STEPS / steps)
+    return max(published, min(short_run_rate, for_length))
+
+
 def adamw_rate_for(hidden_size: int, *, norm_first: bool) -> float:
     """BERT's rate, or with the norms first, cramming's carried over to another width."""
     return 1e-3 * math.sqrt(_BASE_WIDTH / hidden_size) if norm_first else 1e-4
@@ -39,12 +55,17 @@ def train_steps_for(batch_size: int) -> int:
     return math.ceil(PUBLISHED_EXAMPLES / batch_size)
 
 
-def warmup_steps_for(batch_size: int) -> int:
+def warmup_steps_for(batch_size: int, steps: int | None = None) -> int:
     """Warm-up's share of a run grows in step with the batch, so its length stays the same.
 
-    Only batches so large that this would be over half the run get less.
+    Only batches so large that this would be over half the run get less. A run of fewer `steps`
+    than the published length warms up for at most a twentieth of them.
     """
-    return min(PUBLISHED_WARMUP_STEPS, train_steps_for(batch_size) // 2)
+    published_steps = train_steps_for(batch_size)
+    warmup = min(PUBLISHED_WARMUP_STEPS, published_steps // 2)
+    if steps is None or steps >= published_steps:
+        return warmup
+    return min(warmup, math.ceil(steps / 20))
 
 
 def initializer_range_for(hidden_size: int, num_layers: int) -> float:

@@ -1,6 +1,7 @@
 """The settings that the named recipes are made of, beyond the original's."""
 
 import dataclasses
+from typing import Literal
 
 from albert_tpu.model.config import DEPARTURES, AlbertConfig
 from albert_tpu.options import Settings, option
@@ -52,11 +53,12 @@ class Staging(Settings):
     first_layers: int | None = option(
         None, at_least=1, help="The layers that growth starts with; by default a quarter."
     )
-    short_share: float = option(
+    short_share: float | Literal["auto"] = option(
         0.0,
         at_least=0,
         at_most=0.99,
-        help="This share of the run reads short examples. The rest has a second warm-up.",
+        help="This share of the run reads short examples. The rest has a second warm-up. auto is "
+        "0.9, or less if the long ones would get under 1000 steps or 10 minutes.",
     )
     layer_drop_theta: float = option(
         1.0,

@@ -8,8 +8,6 @@ from albert_tpu.training.settings import Recipe
 COLLAPSED_COSINE = 0.999
 # Short sequences favour short words as targets, which is worth up to about 0.12 without context.
 CLEAR_CONTEXT_GAIN = 0.15
-# Runs this long are bound by the published rate; shorter ones bear several times more.
-LONG_RUN_STEPS = 100_000
 _RATE_TOLERANCE = 1.5
 _MANY_EPOCHS = 100
 
@@ -33,7 +31,7 @@ def collapse_warning(config: AlbertConfig, cosine: float) -> str | None:
 
 def recipe_warnings(recipe: Recipe, start_step: int = 0) -> list[str]:
     warnings = [_rate_warning(recipe)]
-    steps, warmup = recipe.num_train_steps, recipe.num_warmup_steps
+    steps, warmup = recipe.train_steps, recipe.warmup_steps
     if recipe.goes_by_time:
         warmup = 0
     if warmup and start_step < recipe.start_warmup_step:
@@ -62,7 +60,7 @@ def _rate_warning(recipe: Recipe) -> str | None:
             if is_published
             else None
         )
-    is_long = recipe.num_train_steps >= LONG_RUN_STEPS and not recipe.goes_by_time
+    is_long = recipe.train_steps >= scaling.LONG_RUN_STEPS and not recipe.goes_by_time
     is_bound = is_published or is_long
     if not is_bound or rate <= _RATE_TOLERANCE * advised:
         return None
@@ -76,7 +74,7 @@ def _rate_warning(recipe: Recipe) -> str | None:
 
 
 def epochs_warning(recipe: Recipe, num_records: int, masks_are_fixed: bool) -> str | None:
-    epochs = recipe.num_train_steps * recipe.train_batch_size / num_records
+    epochs = recipe.train_steps * recipe.train_batch_size / num_records
     if epochs < _MANY_EPOCHS:
         return None
     remedy = "use --masking=dynamic, add text" if masks_are_fixed else "add text"

@@ -65,16 +65,17 @@ class Recipe(Settings):
     )
     optimizer: Literal["lamb", "adamw"] = option("lamb", help="The optimiser.")
     learning_rate: float | Literal["auto"] = option(
-        scaling.PUBLISHED_LEARNING_RATE,
+        "auto",
         at_least=0,
-        help="The peak rate. auto scales the published LAMB rate to --train_batch_size, or suits "
-        "AdamW's to the model.",
+        help="The peak rate. auto scales LAMB's to --train_batch_size, from the published rate or "
+        "that of the local start, and suits AdamW's to the model.",
     )
-    num_train_steps: int = option(
-        scaling.PUBLISHED_STEPS,
+    num_train_steps: int | None = option(
+        None,
         at_least=1,
         at_most=MAX_STEPS,
-        help="The step at which the rate reaches 0 and training ends. Raise it to extend a run.",
+        help="The step at which the rate reaches 0 and training ends. Raise it to extend a run. "
+        "By default, that of the published 512 million examples.",
     )
     num_train_tokens: float | None = option(
         None, at_least=1, help="In place of --num_train_steps: real tokens to read, as in 3e9."
@@ -92,11 +93,12 @@ class Recipe(Settings):
     repeat_budget_of: str | None = option(
         None, help="A run that had --num_train_hours: take its very steps, however long they take."
     )
-    num_warmup_steps: int = option(
-        scaling.PUBLISHED_WARMUP_STEPS,
+    num_warmup_steps: int | None = option(
+        None,
         at_least=0,
         at_most=MAX_STEPS,
-        help="Steps over which the rate rises from 0.",
+        help="Steps over which the rate rises from 0. By default the published 3125, or a "
+        "twentieth of a short run.",
     )
     warmup_proportion: float | None = option(
         None, at_least=0, at_most=1, help="In place of --num_warmup_steps: their share of the run."
@@ -117,13 +119,14 @@ class Recipe(Settings):
     initializer_range: float | Literal["auto"] | None = option(
         None,
         above=0,
-        help="The deviation of the starting weights; by default the config's. auto suits it to "
-        "the model's width and depth.",
+        help="The deviation of the original's starting weights; by default the config's. auto "
+        "suits it to the model's width and depth.",
     )
     initial_weights: Literal["original", "local"] = option(
         "original",
         help="original is plain noise. local starts attention on neighbouring tokens and the "
-        "output at the token frequencies, so a short run uses context much sooner.",
+        "output at the token frequencies, so a short run uses context much sooner. It suits each "
+        "weight's size and share of the rate to the model's width and depth.",
     )
     masked_lm_budget: float = option(
         0.0,
@@ -140,6 +143,17 @@ class Recipe(Settings):
     @property
     def goes_by_time(self) -> bool:
         return bool(self.num_train_hours) or self.repeat_budget_of is not None
+
+    @property
+    def train_steps(self) -> int:
+        return self.num_train_steps or scaling.train_steps_for(self.train_batch_size)
+
+    @property
+    def warmup_steps(self) -> int:
+        if self.num_warmup_steps is not None:
+            return self.num_warmup_steps
+        steps_left = max(0, self.train_steps - self.start_warmup_step)
+        return scaling.warmup_steps_for(self.train_batch_size, steps_left)
 
     @property
     def peak_rate(self) -> float:

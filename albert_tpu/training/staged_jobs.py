@@ -6,6 +6,7 @@ from collections.abc import Callable
 from albert_tpu.model.config import AlbertConfig
 from albert_tpu.model.flops import training_flops_per_example
 from albert_tpu.model.weights import Arrays, Shapes
+from albert_tpu.optim.local_rates import rate_shares
 from albert_tpu.runtime import tf
 from albert_tpu.training.engines.devices import Devices
 from albert_tpu.training.micro_batch import choose_micro_batch
@@ -91,6 +92,7 @@ def _step(
 
     tokens = micro_batch(stage) * material.example_shape(stage)[0]
     gains = devices.gains_by_fusing(tokens * config.intermediate_size)
+    is_local = recipe.initial_weights == "local"
     return Step(
         task=material.task(
             dataclasses.replace(config, num_hidden_layers=stage.layers),
@@ -101,6 +103,7 @@ def _step(
         ),
         optimizer=recipe.optimizer,
         schedule=stage.schedule,
+        rate_shares=rate_shares(config, recipe.optimizer) if is_local else {},
         dtype=tf.as_dtype(devices.precision),
         micro_batch_size=micro_batch(stage),
         skip_unusable=run.guards.mode("nonfinite") != "off",

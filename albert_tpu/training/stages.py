@@ -1,20 +1,28 @@
 """Turns a recipe into a budget of ticks, and into stages that each have static shapes."""
 
+import bisect
 import dataclasses
 import math
 
 from albert_tpu.errors import Refused
 from albert_tpu.model.config import AlbertConfig
 from albert_tpu.model.layer_drop import LayerDrop
-from albert_tpu.optim import scaling
+from albert_tpu.optim import local_rates, scaling
 from albert_tpu.optim.schedule import Schedule
 from albert_tpu.training.pacing import TICKS_PER_SECOND, Pacing, stored_pacing
 from albert_tpu.training.recipe_settings import Staging
 from albert_tpu.training.settings import MAX_STEPS, Recipe
 
 _PUBLISHED_WARMUP_SHARE = scaling.PUBLISHED_WARMUP_STEPS / scaling.PUBLISHED_STEPS
-# Enough ticks for the shares of a run to come out exact.
-_MANY_TICKS = 10**9
+# A held rate is higher on average. At the full peak, `tiny` was later to learn sentence order.
+_HELD_RATE_SHARE = 0.8
+# Too many steps err towards a low rate, which is the safe side.
+_GUESSED_STEPS_PER_SECOND = 10
+_PUBLISHED_SHORT_SHARE = 0.9
+# The long examples need this much to teach the later positions.
+_LEAST_LONG_STEPS, _LEAST_LONG_SECONDS = 1000, 600
+# Less would not repay a second warm-up.
+_LEAST_SHORT_SHARE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,21 +67,38 @@ def plan_course(
 ) -> Course:
     """`mean_lengths` has an example's tokens in the records, and under True in the short ones."""
     check_staging(staging, config)
-    if recipe.learning_rate == "auto" and recipe.optimizer == "adamw":
-        rate = scaling.adamw_rate_for(config.hidden_size, norm_first=config.norm_first)
-        recipe = dataclasses.replace(recipe, learning_rate=float(f"{rate:.3g}"))
     pacing = _pacing(recipe, staging, config, num_examples, mean_lengths)
     total, share = pacing.total_ticks, recipe.warmup_proportion
     if recipe.goes_by_time:
         warmup = int(total * (_PUBLISHED_WARMUP_SHARE if share is None else share))
+        steps = guessed_steps(recipe)
     else:
-        warmup = recipe.num_warmup_steps if share is None else math.ceil(total * share)
-        recipe = dataclasses.replace(recipe, num_train_steps=total, num_warmup_steps=warmup)
+        recipe, steps = dataclasses.replace(recipe, num_train_steps=total), total
+        warmup = recipe.warmup_steps if share is None else math.ceil(total * share)
+        recipe = dataclasses.replace(recipe, num_warmup_steps=warmup)
+    if recipe.learning_rate == "auto":
+        recipe = dataclasses.replace(recipe, learning_rate=automatic_rate(recipe, config, steps))
     layer_drop = None
     if staging.layer_drop_theta < 1:
         decay_ticks = max(total * staging.layer_drop_decay, 1e-9)
         layer_drop = LayerDrop(staging.layer_drop_theta, decay_ticks, recipe.random_seed)
     return Course(recipe, pacing, _stages(recipe, staging, config, total, warmup), layer_drop)
+
+
+def automatic_rate(recipe: Recipe, config: AlbertConfig, steps: int) -> float:
+    batch = recipe.train_batch_size
+    if recipe.optimizer == "adamw":
+        rate = scaling.adamw_rate_for(config.hidden_size, norm_first=config.norm_first)
+    elif recipe.initial_weights == "local":
+        rate = local_rates.peak_rate(batch, steps)
+    else:
+        rate = scaling.learning_rate_for(batch)
+    return for_schedule(rate, recipe.schedule)
+
+
+def for_schedule(rate: float, schedule: str) -> float:
+    """Also rounds it, so that it can be printed and given again."""
+    return float(f"{rate * (_HELD_RATE_SHARE if schedule == 'trapezoid' else 1):.3g}")
 
 
 def short_phase_warning(course: Course) -> str | None:
@@ -95,6 +120,18 @@ def repeated_pacing(folder: str) -> Pacing:
     return stored[0]
 
 
+def guessed_steps(recipe: Recipe) -> int:
+    """In a time budget. It ignores the devices, so that they still decide only the speed."""
+    seconds = _timed_pacing(recipe).total_ticks / TICKS_PER_SECOND
+    return min(MAX_STEPS, math.ceil(seconds * _GUESSED_STEPS_PER_SECOND))
+
+
+def _timed_pacing(recipe: Recipe) -> Pacing:
+    if recipe.repeat_budget_of is not None:
+        return repeated_pacing(recipe.repeat_budget_of)
+    return Pacing(math.ceil((recipe.num_train_hours or 0) * 3600 * TICKS_PER_SECOND), is_timed=True)
+
+
 def _pacing(
     recipe: Recipe,
     staging: Staging,
@@ -102,25 +139,35 @@ def _pacing(
     num_examples: int,
     mean_lengths: dict[bool, float],
 ) -> Pacing:
-    if recipe.repeat_budget_of is not None:
-        return repeated_pacing(recipe.repeat_budget_of)
-    if recipe.num_train_hours:
-        return Pacing(math.ceil(recipe.num_train_hours * 3600 * TICKS_PER_SECOND), is_timed=True)
+    if recipe.goes_by_time:
+        return _timed_pacing(recipe)
     if not recipe.num_train_tokens and not recipe.num_train_epochs:
-        return Pacing(recipe.num_train_steps)
+        return Pacing(recipe.train_steps)
     tokens = (
         recipe.num_train_tokens
         or (recipe.num_train_epochs or 0) * num_examples * mean_lengths[False]
     )
-    stages = _stages(recipe, staging, config, _MANY_TICKS, 0)
-    ends = [*(stage.start for stage in stages[1:]), _MANY_TICKS]
-    tokens_per_step = sum(
-        (end - stage.start) / _MANY_TICKS * stage.batch_size * mean_lengths[stage.is_short]
-        for stage, end in zip(stages, ends, strict=True)
-    )
-    if (steps := math.ceil(round(tokens / tokens_per_step, 6))) > MAX_STEPS:
-        raise Refused(f"That budget is {steps:,} steps, and the most is {MAX_STEPS:,}. Lower it.")
-    return Pacing(max(1, steps))
+
+    def is_enough(steps: int) -> bool:
+        stages = _stages(recipe, staging, config, steps, 0)
+        ends = [*(stage.start for stage in stages[1:]), steps]
+        read = sum(
+            (end - stage.start) * stage.batch_size * mean_lengths[stage.is_short]
+            for stage, end in zip(stages, ends, strict=True)
+        )
+        return read >= tokens or math.isclose(read, tokens)
+
+    if not is_enough(MAX_STEPS):
+        raise Refused(f"That budget is above the most, which is {MAX_STEPS:,} steps. Lower it.")
+    return Pacing(bisect.bisect_left(range(MAX_STEPS), True, lo=1, key=is_enough))
+
+
+def _short_ticks(recipe: Recipe, staging: Staging, total: int) -> int:
+    if staging.short_share != "auto":
+        return min(round(total * staging.short_share), total - 1)
+    long = _LEAST_LONG_SECONDS * TICKS_PER_SECOND if recipe.goes_by_time else _LEAST_LONG_STEPS
+    short = min(round(total * _PUBLISHED_SHORT_SHARE), total - long)
+    return short if short >= total * _LEAST_SHORT_SHARE else 0
 
 
 def _stairs(values: list[int], total: int, share: float) -> dict[int, int]:
@@ -134,7 +181,7 @@ def _stages(
 ) -> list[Stage]:
     batches = _stairs(staging.batch_sizes(recipe.train_batch_size), total, staging.batch_ramp_share)
     depths = _stairs(staging.layer_counts(config.num_hidden_layers), total, staging.growth_share)
-    long_from = min(round(total * staging.short_share), total - 1)
+    long_from = _short_ticks(recipe, staging, total)
     whole = Schedule(
         recipe.peak_rate,
         total,

@@ -118,6 +118,6 @@ def train(
 
 def _changed_recipe(changes: list[str], saved_step: int) -> str:
     message = f"The recipe has changed since step {saved_step:,} was saved: {', '.join(changes)}."
-    if saved_step and any(change.startswith("initial") for change in changes):
+    if saved_step and any(change.startswith("initializer_range") for change in changes):
         message += " Other starting weights take effect only in a new --output_dir."
     return message

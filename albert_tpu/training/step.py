@@ -5,7 +5,7 @@ all the variables and makes the same update to its own copy.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Step:
     task: Task
     optimizer: updates.Optimizer
     schedule: Schedule
+    # The weights that get only a share of the schedule's rate.
+    rate_shares: Mapping[str, float] = dataclasses.field(default_factory=dict)
     dtype: tf.DType = tf.float32
     # None takes a replica's whole share of the batch at once.
     micro_batch_size: int | None = None
@@ -214,9 +216,10 @@ class Step:
             before: dict[str, updates.Trained], gradients: list[tf.Tensor], *scalars: tf.Tensor
         ) -> dict[str, updates.Trained]:
             clip, rate = scalars
+            rates = {name: rate * self.rate_shares.get(name, 1.0) for name in weights}
             return {
                 name: updates.update(
-                    self.optimizer, name, before[name], g * clip, rate, self.beta_2
+                    self.optimizer, name, before[name], g * clip, rates[name], self.beta_2
                 )
                 for name, g in zip(weights, gradients, strict=True)
             }

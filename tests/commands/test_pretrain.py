@@ -37,7 +37,7 @@ def test_it_prints_its_choices_guesses_and_files(first):
         "--vocab_size=1000",
         "--masking=dynamic",
         "--max_seq_length=64",
-        "--learning_rate=0.0056 --initial_weights=local --schedule=trapezoid",
+        "--initial_weights=local --learning_rate=0.00198 --schedule=trapezoid",
     ):
         assert part in outcome.stderr
     guesses = [line for line in outcome.stderr.splitlines() if "(was: " in line]

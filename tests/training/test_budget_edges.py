@@ -72,6 +72,28 @@ def test_the_shortest_runs_end_with_the_whole_batch_depth_and_length(steps):
     assert last.start < steps
 
 
+@pytest.mark.parametrize(
+    ("steps", "long_from"), [(500, 0), (1300, 0), (3000, 2000), (10_000, 9000), (50_000, 45_000)]
+)
+def test_two_lengths_leaves_the_long_examples_1000_steps(steps, long_from):
+    stages = course(steps, short_share=recipe_flags("two_lengths")["short_share"]).stages
+    assert next(stage.start for stage in stages if not stage.is_short) == long_from
+
+
+@pytest.mark.parametrize(("minutes", "short_minutes"), [(2, 0), (30, 20), (600, 540)])
+def test_or_ten_minutes_of_a_time_budget(minutes, short_minutes):
+    recipe, staging = Recipe(num_train_hours=minutes / 60), Staging(short_share="auto")
+    long = plan_course(recipe, staging, load_config("base"), 100, {}).stages[-1]
+    assert (long.is_short, long.start) == (False, short_minutes * 60 * TICKS_PER_SECOND)
+
+
+def test_a_budget_of_tokens_counts_each_length_for_the_steps_that_it_gets():
+    recipe = Recipe(num_train_tokens=8 * (2000 * 25 + 1000 * 100), train_batch_size=8)
+    lengths = {True: 25.0, False: 100.0}
+    planned = plan_course(recipe, Staging(short_share="auto"), load_config("base"), 100, lengths)
+    assert planned.recipe.num_train_steps == 3000
+
+
 def test_a_warm_up_that_outlasts_the_short_examples_is_warned_of():
     assert "=0.05." in short_phase_warning(course(100, 60, short_share=0.5))
     assert short_phase_warning(course(100, 40, short_share=0.5)) is None
@@ -81,9 +103,9 @@ def test_a_warm_up_that_outlasts_the_short_examples_is_warned_of():
 def test_pretrain_keeps_a_time_budget_until_a_flag_replaces_it():
     chosen = {"num_train_steps": 3000, "num_warmup_steps": 150}
     earlier = {"num_train_hours": 2.0, "repeat_budget_of": None, "warmup_proportion": 0.1}
-    kept = training_flags("", chosen, "own.json", earlier, {})
+    kept = training_flags("", chosen, earlier, {})
     assert kept == {"num_train_hours": 2.0, "warmup_proportion": 0.1}
-    replaced = training_flags("", chosen, "own.json", earlier, {"num_train_steps": 50})
+    replaced = training_flags("", chosen, earlier, {"num_train_steps": 50})
     assert (replaced["num_train_steps"], "num_train_hours" in replaced) == (50, False)
 
 

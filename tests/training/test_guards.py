@@ -151,7 +151,9 @@ def test_a_stalled_model_is_stopped_early_and_learns_with_the_remedy(speeches, t
     }
     flags = {"learning_rate": 0.004, "num_warmup_steps": 100, "train_batch_size": 16}
     flags |= {"log_every_steps": 100, "config": config}
-    outcome = train(speeches, tmp_path / "stalled", num_train_steps=2500, **flags)
+    # Past the probe, to try the guard that watches the run.
+    unprobed = {"guards": "warn", "guard_stall": "on"}
+    outcome = train(speeches, tmp_path / "stalled", num_train_steps=2500, **unprobed, **flags)
     assert outcome.status == 3
     assert "Risk of collapse" in outcome.stderr
     assert max(saved_steps(str(tmp_path / "stalled"))) <= 500

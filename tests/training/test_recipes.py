@@ -64,6 +64,8 @@ def pretrained(base_corpus, base_vocab, tmp_path_factory):
             changes = flags | recipe_flags_of(WITH_OTHER[recipe]) | changes
             if recipe == "cramming":
                 del changes["warmup_proportion"]
+            else:
+                changes["short_share"] = 0.9
             argv = command_line("pretrain", recipe=recipe, output_dir=folder, **changes)
             pretrain_only(dict(recipe_flags.parse(argv, "", pretrain.GROUPS).given))
         return folder

@@ -291,7 +291,7 @@ def test_a_preset_and_auto_values_follow_the_records_and_the_batch(base_records,
     ).succeeded()
     recipe = json.loads((tmp_path / "run/run.json").read_text())["recipe"]
     assert recipe["vocab_size"] == 300
-    assert recipe["learning_rate"] == pytest.approx(0.00176 / 512**0.5)
+    assert recipe["learning_rate"] == round(0.00176 / 512**0.5, 7)
     assert "before --start_warmup_step=3" in outcome.stderr
 
 

@@ -10,7 +10,7 @@ from albert_tpu import files
 from albert_tpu.cloud.launch.settings import LaunchSettings, TrainingCommand
 from albert_tpu.cloud.launch.software import Software, choose_software
 from albert_tpu.errors import Faults, Refused
-from albert_tpu.model.config import is_preset, load_config
+from albert_tpu.model.config import AlbertConfig, is_preset, load_config
 from albert_tpu.progress import log
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.terms import read_terms
@@ -18,7 +18,7 @@ from albert_tpu.text.tokenizer import VocabularyChoice
 from albert_tpu.training.accelerators import Accelerator, find_accelerator
 from albert_tpu.training.batch_layout import check_ramp, check_train_batch
 from albert_tpu.training.pod_paths import check_pod_paths, each_path, is_on_one_host
-from albert_tpu.training.recipe_settings import Staging
+from albert_tpu.training.recipe_settings import Architecture, Staging
 from albert_tpu.training.recipes import RECIPES, check_one_unit
 from albert_tpu.training.settings import PretrainingRun, Recipe
 
@@ -176,6 +176,13 @@ def _can_open_data(settings: LaunchSettings, flags: Mapping[str, Any]) -> bool:
     return not unreachable
 
 
+def _check_start(config: AlbertConfig, flags: Mapping[str, Any], corpus: Corpus) -> None:
+    from albert_tpu.training.pretraining import choosing
+
+    config = Architecture.pick(flags).applied_to(config)
+    choosing.check_start(choosing.likely_run(config, dict(flags), corpus.total_bytes), config)
+
+
 def _check_contents(
     settings: LaunchSettings, command: TrainingCommand, can_open_data: bool, faults: Faults
 ) -> None:
@@ -188,10 +195,12 @@ def _check_contents(
     travelling = travelling_files(settings, flags)
     # A recipe's file was read with the command line.
     travelling.pop("recipe", None)
+    # The presets are safe as they come.
+    config = None
     for name, path in travelling.items():
         with faults.collect():
             if name == "albert_config_file":
-                load_config(path)
+                config = load_config(path)
             elif name == "add_terms":
                 read_terms(path)
             elif os.path.isfile(path):
@@ -200,7 +209,9 @@ def _check_contents(
                 faults.add(f"--{name}={path} is not a file. Name the vocabulary's file.")
     if can_open_data:
         with faults.collect():
-            Corpus(CorpusSettings.pick(flags))
+            corpus = Corpus(CorpusSettings.pick(flags))
+            if config:
+                _check_start(config, flags, corpus)
         if flags.get("init_checkpoint") is not None:
             from albert_tpu.model.pretrained import open_pretrained
 

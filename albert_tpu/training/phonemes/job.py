@@ -50,7 +50,7 @@ def build_jobs(
     origin: str | None,
 ) -> tuple[list[Job], RunRecord]:
     """`origin` is the --init_checkpoint that the run started from."""
-    config, recipe, classes = checked.config, run.recipe, manifest.word_classes
+    config, recipe, classes = checked.config, checked.course.recipe, manifest.word_classes
     shapes, length = model.phoneme_model_shapes(config, classes), checked.records.max_seq_length
     mask_id, costed = manifest.tokenizer.special.mask, model.of_equal_cost(config, classes)
 

@@ -143,10 +143,11 @@ class _Stages:
         masks = {name: earlier[name] for name in MASK_FLAGS if name in earlier}
         flags = masks | self._given | self._chosen
         sized = sizing.recipe_choices(config, records.num_records, self._corpus.total_bytes, flags)
-        flags = choosing.training_flags("2/2 Training", sized, self._config_name, earlier, flags)
+        flags = choosing.training_flags("2/2 Training", sized, earlier, flags)
         run = PretrainingRun.pick(flags | {"input_file": self._records, "do_eval": True})
         config = preflight.with_initializer_range(config, run.recipe.initializer_range)
-        lengths = {False: manifest.mean_length}
+        preflight.check_start(run, config)
+        recipe, lengths = preflight.with_true_start(run), {False: manifest.mean_length}
         checked = preflight.Checked(
             config=config,
             records=records,
@@ -157,7 +158,7 @@ class _Stages:
             ),
             loaded_weights=self._loaded_weights(config, manifest),
             saved_step=self._saved_step,
-            course=plan_course(run.recipe, run.staging, config, records.num_records, lengths),
+            course=plan_course(recipe, run.staging, config, records.num_records, lengths),
         )
         devices = open_devices(run.execution, folder)
         origin = earlier.get("init_checkpoint", run.inputs.init_checkpoint)

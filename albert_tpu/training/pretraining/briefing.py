@@ -6,13 +6,12 @@ from albert_tpu.data.input import drawn_cap_warning
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.data.settings import ExampleSettings
 from albert_tpu.data.statistics import RecordStatistics
-from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.progress import log
 from albert_tpu.training import risks
 from albert_tpu.training.checkpoint_space import checkpoint_space
 from albert_tpu.training.engines.devices import Devices
 from albert_tpu.training.logs.run_record import RunRecord
-from albert_tpu.training.pretraining.preflight import Checked
+from albert_tpu.training.pretraining.preflight import Checked, collapse_risk
 from albert_tpu.training.recipes import recipe_flags
 from albert_tpu.training.settings import PretrainingRun
 from albert_tpu.training.stages import short_phase_warning
@@ -32,13 +31,15 @@ def brief(
     )
     if checked.saved_step and inputs.init_checkpoint is not None:
         log.info("The run has its own checkpoints, so --init_checkpoint is not read.")
+    if recipe.initial_weights != run.recipe.initial_weights:
+        log.info("The run has weights already, so --initial_weights is not read.")
     if inputs.do_train:
         log.info(
             f"Batch {recipe.train_batch_size} ({job.step.micro_batch_size} at a time), "
             f"{recipe.optimizer} at peak rate {recipe.peak_rate:.3g}, seed {recipe.random_seed}."
         )
         if recipe.num_train_tokens or recipe.num_train_epochs:
-            log.info(f"The budget comes to {recipe.num_train_steps:,} steps.")
+            log.info(f"The budget comes to {recipe.train_steps:,} steps.")
         for warning in _training_warnings(run, checked, record.facts["parameters"]):
             log.warning("%s", warning)
     scored = job.evaluation_data
@@ -50,22 +51,21 @@ def brief(
 
 
 def _training_warnings(run: PretrainingRun, checked: Checked, parameters: int) -> list[str]:
-    recipe, records, config = checked.course.recipe, checked.records, checked.config
+    recipe, records = checked.course.recipe, checked.records
     masks_are_fixed = records.masking == "static" and not recipe.masked_lm_budget
     warnings: list[str | None] = [*risks.recipe_warnings(recipe, checked.saved_step or 0)]
     if not recipe.goes_by_time:
         warnings.append(risks.epochs_warning(recipe, records.num_records, masks_are_fixed))
     warnings.append(short_phase_warning(checked.course))
+    warnings.append(collapse_risk(run, checked.config))
     if masks_are_fixed:
         warnings += _stored_mask_warnings(records)
     warnings.append(drawn_cap_warning(records, recipe.masked_lm_budget, checked.vocabulary_info))
     if run.inputs.recipe:
         warnings.append(_other_examples_warning(run.inputs.recipe, records))
     if not checked.saved_step:
-        steps, folder = recipe.num_train_steps, run.inputs.output_dir
+        steps, folder = recipe.train_steps, run.inputs.output_dir
         warnings.append(checkpoint_space(parameters, steps, run.monitoring, folder).warning())
-        if not checked.loaded_weights and recipe.initial_weights == "original":
-            warnings.append(risks.collapse_warning(config, starting_token_cosine(config)))
     return [warning for warning in warnings if warning]
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from albert_tpu.errors import Faults, Refused
 from albert_tpu.model.checkpoint import find_checkpoint
-from albert_tpu.model.config import AlbertConfig, is_preset
+from albert_tpu.model.config import AlbertConfig
 from albert_tpu.model.formats.stored_vocabulary import vocabulary_in
 from albert_tpu.progress import log
 from albert_tpu.training import risks, run_files
 from albert_tpu.training.engines.devices import open_devices
 from albert_tpu.training.engines.hosts import find_placement
-from albert_tpu.training.pretraining import sizing
+from albert_tpu.training.pretraining import preflight, sizing
 from albert_tpu.training.pretraining.run import (
     check_batch,
     check_before_connecting,
@@ -33,8 +33,7 @@ def check_training(
 ) -> None:
     """All that can be checked before there are records."""
     with faults.collect():
-        recipe = sizing.recipe_choices(config, 1, corpus_bytes, given)
-        run = PretrainingRun.pick(recipe | given | {"input_file": records})
+        run = likely_run(config, given | {"input_file": records}, corpus_bytes)
         check_staging(run.staging, config)
         if run.recipe.repeat_budget_of is not None:
             repeated_pacing(run.recipe.repeat_budget_of)
@@ -47,14 +46,21 @@ def check_training(
             check_before_connecting(run, faults)
         else:
             check_batch(run, open_devices(run.execution).replicas)
+        check_start(run, config)
 
 
-def training_flags(
-    stage: str, chosen: Choices, config_name: str, earlier: Choices, given: Choices
-) -> Choices:
+def likely_run(config: AlbertConfig, given: Choices, corpus_bytes: int) -> PretrainingRun:
+    """Its steps aren't known until there are records."""
+    return PretrainingRun.pick(sizing.training_choices(config, 1, corpus_bytes, given) | given)
+
+
+def check_start(run: PretrainingRun, config: AlbertConfig) -> None:
+    flag = run.recipe.initializer_range
+    preflight.check_start(run, preflight.with_initializer_range(config, flag))
+
+
+def training_flags(stage: str, chosen: Choices, earlier: Choices, given: Choices) -> Choices:
     """Settles and announces `chosen`, and gives it with all other flags."""
-    if is_preset(config_name):
-        chosen = chosen | {"initializer_range": "auto"}
     chosen = settled(chosen, earlier, given)
     given = _earlier_time_budget(earlier, given) | given
     monitoring: Choices = {}

@@ -182,12 +182,11 @@ class _Stages:
         passes = ExampleSettings.pick(manifests[0].settings).passes
         examples = sum(shard.records for each in manifests for shard in each.train) // passes
         earlier = earlier_recipe(self._folder) if any(saved_steps(self._folder)) else {}
-        default = sizing.default_recipe(self._given)
-        known = default | self._remembered | self._given
-        chosen = sizing.recipe_choices(self._config, examples, self._corpus_bytes, known) | default
-        settings = choosing.training_flags(
-            "3/3 Training", chosen, self._config_name, earlier, self._given
-        )
+        known = self._remembered | self._given
+        chosen = sizing.training_choices(self._config, examples, self._corpus_bytes, known)
+        settings = choosing.training_flags("3/3 Training", chosen, earlier, self._given)
+        if not earlier and (reason := sizing.why_not_fast(self._config, chosen, known)):
+            log.info("This is the published recipe, since %s.", reason)
         if "recipe" in self._given:
             self._remember({"recipe": self._given["recipe"]})
         if self._short_texts:

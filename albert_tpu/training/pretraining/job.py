@@ -66,13 +66,16 @@ def describe_run(
 def build_jobs(
     run: PretrainingRun, checked: Checked, devices: Devices, record: RunRecord
 ) -> list[Job]:
-    config, records, recipe = checked.config, checked.records, run.recipe
+    config, records, recipe = checked.config, checked.records, checked.course.recipe
     token_counts = records.token_counts(config.vocab_size)
     mask_id = find_mask_id(records, checked.vocabulary_info)
     shapes = weights.pretraining_shapes(config)
+    # Many published models have none, and a random one's scores would mean nothing.
+    only_scored = {} if run.inputs.do_train else checked.loaded_weights
+    lacks_order_head = bool(only_scored) and weights.SENTENCE_ORDER_WEIGHTS not in only_scored
 
     def initial_weights() -> Arrays:
-        if recipe.initial_weights == "local" and not checked.loaded_weights:
+        if recipe.initial_weights == "local":
             return local_start(config, log_frequencies(token_counts), recipe.random_seed)
         new = {name: shape for name, shape in shapes.items() if name not in checked.loaded_weights}
         drawn = original_start(new, config.initializer_range, recipe.random_seed)
@@ -83,7 +86,7 @@ def build_jobs(
             stage_config,
             token_counts=token_counts,
             mask_id=mask_id,
-            has_sentence_task=records.has_sentence_task,
+            has_sentence_task=records.has_sentence_task and not lacks_order_head,
             **options,
         )
 

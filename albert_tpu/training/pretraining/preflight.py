@@ -9,6 +9,7 @@ from albert_tpu.data.manifest import VocabularyInfo
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.errors import Faults, Refused
 from albert_tpu.model import checkpoint
+from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.model.config import (
     PRESETS,
     AlbertConfig,
@@ -18,13 +19,15 @@ from albert_tpu.model.config import (
 )
 from albert_tpu.model.growth import load_grown
 from albert_tpu.model.pretrained import Pretrained, open_pretrained
-from albert_tpu.model.weights import Arrays
+from albert_tpu.model.weights import Arrays, masked_lm_shapes
 from albert_tpu.optim.scaling import initializer_range_for
 from albert_tpu.progress import log
+from albert_tpu.training import risks
+from albert_tpu.training.logs.run_record import earlier_recipe
 from albert_tpu.training.pretraining import agreement
 from albert_tpu.training.pretraining.data import mean_length
 from albert_tpu.training.pretraining.run_vocabulary import RunVocabulary, find_vocabulary
-from albert_tpu.training.settings import PretrainingRun
+from albert_tpu.training.settings import PretrainingRun, Recipe
 from albert_tpu.training.stages import Course, plan_course
 
 
@@ -87,6 +90,7 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
         agreement.check_vocab_size(name, config, record_sets, found["vocabulary"], faults)
         for records in record_sets:
             agreement.check_fit(name, config, records, faults)
+        check_start(run, config)
     if found["records"]:
         agreement.check_records(run, record_sets, found["vocabulary"], faults)
         if run.monitoring.eval_every_steps and not found["held_out"]:
@@ -99,9 +103,37 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
             loaded = load_grown(
                 start, found["config"], tokenizer, from_group0=inputs.init_from_group0
             )
+            if not inputs.do_train and masked_lm_shapes(found["config"]).keys() - loaded.keys():
+                faults.add(
+                    f"{inputs.init_checkpoint} has no masked-LM head to score. Name a pretrained "
+                    "model that has one, or train one with --do_train."
+                )
     faults.refuse_if_any()
     course = _course(run, found["config"], found["records"], found["short_records"])
     return Checked(**found, loaded_weights=loaded, saved_step=saved_step, course=course)
+
+
+def collapse_risk(run: PretrainingRun, config: AlbertConfig) -> str | None:
+    inputs = run.inputs
+    is_new = inputs.init_checkpoint is None and not any(checkpoint.saved_steps(inputs.output_dir))
+    if not (inputs.do_train and is_new and run.recipe.initial_weights == "original"):
+        return None
+    return risks.collapse_warning(config, starting_token_cosine(config))
+
+
+def check_start(run: PretrainingRun, config: AlbertConfig) -> None:
+    if run.guards.guards == "on" and (risk := collapse_risk(run, config)):
+        raise Refused(f"{risk} To train it as it is, pass --guards=warn.")
+
+
+def with_true_start(run: PretrainingRun) -> Recipe:
+    """The rates go with the start that the weights really had, which no flag can change later."""
+    inputs, start = run.inputs, run.recipe.initial_weights
+    if any(checkpoint.saved_steps(inputs.output_dir)):
+        start = earlier_recipe(inputs.output_dir).get("initial_weights", "original")
+    elif inputs.init_checkpoint is not None:
+        start = "original"
+    return dataclasses.replace(run.recipe, initial_weights=start)
 
 
 def _course(
@@ -110,7 +142,7 @@ def _course(
     lengths = {}
     if run.recipe.num_train_tokens or run.recipe.num_train_epochs:
         lengths = {False: mean_length(records), True: mean_length(short) if short else 0.0}
-    return plan_course(run.recipe, run.staging, config, records.num_records, lengths)
+    return plan_course(with_true_start(run), run.staging, config, records.num_records, lengths)
 
 
 def _open_short(run: PretrainingRun, records: RecordSet | None) -> RecordSet | None:

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from albert_tpu.model.config import AlbertConfig
-from albert_tpu.optim import scaling
+from albert_tpu.optim import local_rates, scaling
 from albert_tpu.training.recipes import WARMUPS, recipe_flags
-from albert_tpu.training.risks import LONG_RUN_STEPS
+from albert_tpu.training.settings import Recipe
+from albert_tpu.training.stages import automatic_rate, for_schedule, guessed_steps
 
 Choices = dict[str, Any]
 
@@ -14,13 +15,11 @@ Choices = dict[str, Any]
 _LAPTOP_WIDTH = 256
 # Leaves a laptop without bfloat16 well inside ten minutes.
 _LAPTOP_STEPS = 3000
-# For `tiny`, 0.01 gains a little more and 0.02 destroys the local start. Wider models are untuned:
-# they get this in inverse proportion to their width.
+# The best for a short run from the original's start at widths 128 and 256, where it falls in
+# inverse proportion to the width.
 _TUNED_RATE, _TUNED_WIDTH = 0.007, 128
 # Trained weights have more to lose.
 _CONTINUED_RATE_SHARE = 0.25
-# A held rate is higher on average. At the full peak, `tiny` was later to learn sentence order.
-_HELD_RATE_SHARE = 0.8
 # The original's default number of masked copies.
 _MOST_EPOCHS = 40
 _LEAST_STEPS = 200
@@ -76,39 +75,62 @@ def recipe_choices(
         steps = math.ceil(tokens / (batch * given.get("max_seq_length", _SHORT_LENGTH)))
     if epochs := given.get("num_train_epochs"):
         steps = math.ceil(epochs * examples / batch)
+    if (asked := Recipe.pick(given)).goes_by_time:
+        steps = guessed_steps(asked)
     steps = given.get("num_train_steps", steps)
 
-    is_continued = given.get("init_checkpoint") is not None
-    rate = _lamb_rate(config, batch, steps)
-    if given.get("optimizer") == "adamw":
-        rate = scaling.adamw_rate_for(config.hidden_size, norm_first=config.norm_first)
-    if given.get("schedule") == "trapezoid":
-        rate *= _HELD_RATE_SHARE
-    return {
+    suits_local = is_laptop_size(config) and not local_rates.beyond_checked(config, batch, steps)
+    is_free = given.get("init_checkpoint") is None and not _names_a_range(given)
+    chosen = {
         "train_batch_size": batch,
         "num_train_steps": steps,
-        "num_warmup_steps": min(scaling.warmup_steps_for(batch), math.ceil(steps / 20)),
-        "learning_rate": float(f"{rate * (_CONTINUED_RATE_SHARE if is_continued else 1):.3g}"),
+        "num_warmup_steps": scaling.warmup_steps_for(batch, steps),
         # For the recipes that leave it open.
-        "initial_weights": "local" if is_laptop_size(config) and not is_continued else "original",
+        "initial_weights": "local" if suits_local and is_free else "original",
     }
+    return chosen | {"learning_rate": _rate(config, Recipe.pick(chosen | given), given)}
 
 
-def default_recipe(given: Choices) -> Choices:
-    """`fast` for a new model, with its warm-up left to `recipe_choices`."""
-    if "recipe" in given or given.get("init_checkpoint") is not None:
-        return {}
-    return {name: value for name, value in recipe_flags("fast").items() if name not in WARMUPS}
+def training_choices(
+    config: AlbertConfig, examples: int, corpus_bytes: int, given: Choices
+) -> Choices:
+    """A new model with no --recipe gets `fast`, or where that is unchecked, the published one."""
+    sized = recipe_choices(config, examples, corpus_bytes, given)
+    if not _takes_default(given):
+        return sized
+    flags = recipe_flags("plain" if why_not_fast(config, sized, given) else "fast")
+    chosen = sized | {name: value for name, value in flags.items() if name not in WARMUPS}
+    rate = automatic_rate(Recipe.pick(chosen | given), config, sized["num_train_steps"])
+    return chosen | {"learning_rate": rate}
 
 
-def _lamb_rate(config: AlbertConfig, batch: int, steps: int) -> float:
-    """The tuned rate for a short run, falling to the published rule as the run gets long."""
-    if batch * steps >= scaling.PUBLISHED_EXAMPLES or steps >= LONG_RUN_STEPS:
-        return scaling.learning_rate_for(batch)
-    # At every batch size, the published rule has the same rate times root of the steps.
-    for_length = scaling.PUBLISHED_LEARNING_RATE * math.sqrt(scaling.PUBLISHED_STEPS / steps)
-    tuned = _TUNED_RATE * min(1.0, _TUNED_WIDTH / config.hidden_size)
-    return max(scaling.learning_rate_for(batch), min(tuned, for_length))
+def why_not_fast(config: AlbertConfig, sized: Choices, given: Choices) -> str | None:
+    """Why a run that would get `fast` by default doesn't."""
+    if not _takes_default(given) or "initial_weights" in given:
+        return None
+    if _names_a_range(given):
+        return "--initializer_range is for its start"
+    beyond = local_rates.beyond_checked(config, sized["train_batch_size"], sized["num_train_steps"])
+    return beyond and f"--recipe=fast has not been checked for {beyond}"
+
+
+def _takes_default(given: Choices) -> bool:
+    return "recipe" not in given and given.get("init_checkpoint") is None
+
+
+def _names_a_range(given: Choices) -> bool:
+    return given.get("initializer_range") not in (None, "auto")
+
+
+def _rate(config: AlbertConfig, recipe: Recipe, given: Choices) -> float:
+    is_continued, steps = given.get("init_checkpoint") is not None, recipe.train_steps
+    if recipe.optimizer == "lamb" and (is_continued or recipe.initial_weights == "original"):
+        tuned = _TUNED_RATE * min(1.0, _TUNED_WIDTH / config.hidden_size)
+        rate = scaling.rate_for_length(tuned, recipe.train_batch_size, steps)
+        rate = for_schedule(rate, recipe.schedule)
+    else:
+        rate = automatic_rate(recipe, config, steps)
+    return float(f"{rate * (_CONTINUED_RATE_SHARE if is_continued else 1):.3g}")
 
 
 def monitoring_choices(steps: int) -> Choices:

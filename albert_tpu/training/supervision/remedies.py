@@ -67,8 +67,8 @@ def _advice(finding: Finding, job: Job, rate: float) -> str:
     if finding.kind != "rise" and job.safer_initializer_range is not None:
         return (
             "The starting weights are too large for this model. Start again in a new --output_dir "
-            f"with --initializer_range={job.safer_initializer_range:.2g} and, for a small model or "
-            "a short run, --initial_weights=local too."
+            f"with --initializer_range={job.safer_initializer_range:.2g}, or with "
+            "--initial_weights=local for a short run."
         )
     if finding.kind == "no_context":
         return (

@@ -1,0 +1,27 @@
+"""A small form of the coordinate check."""
+
+import pytest
+
+from albert_tpu.optim.local_rates import rate_shares
+from benchmarks.coordinate_check import (
+    HELD_OVER_DEPTH,
+    MOST_SLOPE,
+    matrices_only,
+    one_rate_for_all,
+    sized,
+    slopes,
+)
+
+SCALINGS = [(rate_shares, True), (one_rate_for_all, False)]
+
+
+@pytest.mark.parametrize(("shares", "passes"), SCALINGS)
+def test_a_step_moves_a_wide_model_as_far_as_a_narrow_one(shares, passes):
+    found = slopes({width: sized(width, 2) for width in (128, 1024)}, [1], matrices_only(shares))
+    assert (max(map(abs, found.values())) <= MOST_SLOPE) == passes, found
+
+
+@pytest.mark.parametrize(("shares", "passes"), SCALINGS)
+def test_and_a_deep_model_as_far_as_a_shallow_one(shares, passes):
+    found = slopes({depth: sized(128, depth) for depth in (2, 12)}, [1], shares)
+    assert (max(abs(found[name]) for name in HELD_OVER_DEPTH) <= MOST_SLOPE) == passes, found
