@@ -14,7 +14,6 @@ from albert_tpu.finetune.head import Head
 from albert_tpu.finetune.stored_head import head_of
 from albert_tpu.model.config import AlbertConfig
 from albert_tpu.model.encoder import Encoder, Tokens
-from albert_tpu.model.formats.stored_vocabulary import TRANSFORMERS_CHOICES_NAME
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.model.weights import Arrays
 from albert_tpu.runtime import tf
@@ -29,7 +28,7 @@ class LoadedTokenizer:
     """What AutoTokenizer makes of a folder, without transformers, which is no dependency."""
 
     def __init__(self, folder: str, ours: Tokenizer) -> None:
-        settings = files.read_json(os.path.join(folder, TRANSFORMERS_CHOICES_NAME))
+        settings = files.read_json(os.path.join(folder, tokenizer_json.CONFIG_NAME))
         self._gives_types = "token_type_ids" in settings.get("model_input_names", ())
         self._backend = tokenizers.Tokenizer.from_file(
             os.path.join(folder, tokenizer_json.FILE_NAME)

@@ -80,6 +80,6 @@ def write_tokenizer(folder: str, tokenizer: Tokenizer, length: int) -> None:
         name = ModelProto(tokenizer.file_bytes).normalizer_name
         settings[tokenizer_json.NORMALIZER_NAME_KEY] = name
     files.write_json(
-        os.path.join(folder, stored_vocabulary.TRANSFORMERS_CHOICES_NAME),
+        os.path.join(folder, tokenizer_json.CONFIG_NAME),
         settings | special_tokens(tokenizer),
     )

@@ -53,7 +53,7 @@ def recipe_warnings(recipe: Recipe, start_step: int = 0) -> list[str]:
 def _rate_warning(recipe: Recipe) -> str | None:
     batch, rate = recipe.train_batch_size, recipe.peak_rate
     advised = scaling.learning_rate_for(batch)
-    is_published = rate == scaling.PUBLISHED_LEARNING_RATE
+    is_published = rate == scaling.PUBLISHED_LEARNING_RATE and recipe.initial_weights == "original"
     if recipe.optimizer != "lamb":
         return (
             f"--learning_rate={rate:g} is the published rate for LAMB. For AdamW, use 0.0001."

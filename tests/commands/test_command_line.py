@@ -5,7 +5,10 @@ import pytest
 
 from albert_tpu.commands import COMMANDS, flags
 from albert_tpu.commands.run_pretraining import GROUPS
-from albert_tpu.training.settings import PretrainingRun
+from albert_tpu.model.config import load_config
+from albert_tpu.training.recipe_settings import Staging
+from albert_tpu.training.settings import PretrainingRun, Recipe
+from albert_tpu.training.stages import plan_course
 from tests.support import ROOT, run
 
 # Every flag of the original's run_pretraining.py that has a default, with that default.
@@ -16,10 +19,7 @@ ORIGINAL_DEFAULTS = {
     "train_batch_size": 4096,
     "eval_batch_size": 64,
     "optimizer": "lamb",
-    "learning_rate": 0.00176,
     "poly_power": 1.0,
-    "num_train_steps": 125000,
-    "num_warmup_steps": 3125,
     "start_warmup_step": 0,
     "save_checkpoints_steps": 5000,
     "keep_checkpoint_max": 5,
@@ -40,6 +40,9 @@ def parsed(*arguments):
 
 def test_the_originals_flags_have_its_defaults():
     assert parsed().items() >= ORIGINAL_DEFAULTS.items()
+    recipe = plan_course(Recipe(), Staging(), load_config("base"), 1, {}).recipe
+    settled = (recipe.learning_rate, recipe.num_train_steps, recipe.num_warmup_steps)
+    assert settled == (0.00176, 125000, 3125)
     assert parsed().keys() >= {
         *("albert_config_file", "init_checkpoint", "max_seq_length", "max_predictions_per_seq"),
         *("tpu_name", "tpu_zone", "gcp_project", "master"),

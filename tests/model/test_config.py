@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import pytest
@@ -36,7 +37,8 @@ def test_presets_have_the_published_parameter_counts(preset, published):
 
 
 def test_missing_keys_take_the_originals_defaults(tmp_path):
-    assert load(tmp_path, {"vocab_size": 30000}) == load_config("xxlarge")
+    original = dataclasses.replace(load_config("xxlarge"), initializer_range=0.02)
+    assert load(tmp_path, {"vocab_size": 30000}) == original
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -11,7 +11,7 @@ from albert_tpu.errors import Faults
 from albert_tpu.model.checkpoint import write_checkpoint
 from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.model.config import PRESETS, load_config
-from albert_tpu.training.pretraining import job, preflight, sizing
+from albert_tpu.training.pretraining import choosing, job, preflight, sizing
 from albert_tpu.training.settings import PretrainingRun
 from tests.runs import eval_results, tensors, train, write_config
 from tests.small_model import random_weights
@@ -106,7 +106,6 @@ def test_pretrain_takes_fast_where_it_was_checked(preset):
         ({"num_hidden_layers": 48}, {}, "layers above 24"),
         ({}, {"train_batch_size": 4096}, "train_batch_size above 1,024"),
         ({}, {"num_train_steps": 100_000}, "a run this long"),
-        ({}, {"initializer_range": 0.01}, "--initializer_range"),
     ],
 )
 def test_and_elsewhere_the_published_recipe(sizes, flags, cause):
@@ -115,6 +114,21 @@ def test_and_elsewhere_the_published_recipe(sizes, flags, cause):
     assert cause in reason
     assert (choices["initial_weights"], choices["schedule"]) == ("original", "polynomial")
     assert choices["learning_rate"] == {1024: 0.00088, 4096: 0.00176}[flags["train_batch_size"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "rate"),
+    [({"initializer_range": 0.01}, 0.007), ({"initial_weights": "original"}, 0.0056)],
+)
+def test_a_flag_for_the_originals_start_keeps_the_rate_of_a_short_run(flags, rate):
+    choices = chosen(load_config("tiny"), **flags)[0] | flags
+    assert (choices["initial_weights"], choices["learning_rate"]) == ("original", rate)
+
+
+def test_before_there_are_records_the_size_of_the_text_tells_of_a_long_run():
+    given, base = {"input_file": "", "output_dir": ""}, load_config("base")
+    runs = [choosing.likely_run(base, given, size) for size in (10**7, 9 * 10**8)]
+    assert [each.recipe.initial_weights for each in runs] == ["local", "original"]
 
 
 def test_a_longer_time_budget_gets_a_lower_rate():

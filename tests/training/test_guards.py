@@ -158,8 +158,11 @@ def test_a_stalled_model_is_stopped_early_and_learns_with_the_remedy(speeches, t
     assert "Risk of collapse" in outcome.stderr
     assert max(saved_steps(str(tmp_path / "stalled"))) <= 500
 
-    remedy = re.findall(r"--initial\w+=[\w.]+", outcome.stderr.splitlines()[-1])
-    train(speeches, tmp_path / "cured", *remedy, num_train_steps=600, **flags).succeeded()
+    safer_range, local = re.findall(r"--initial\w+=[\w.]+", outcome.stderr.splitlines()[-1])
+    # From noise, this model needs thousands of steps to use context, but its tokens part.
+    train(speeches, tmp_path / "apart", safer_range, num_train_steps=1000, **flags).succeeded()
+    assert metrics(tmp_path / "apart")[-1]["token_cosine"] < 0.9
+    train(speeches, tmp_path / "cured", local, num_train_steps=600, **flags).succeeded()
     last = metrics(tmp_path / "cured")[-1]
     assert last["token_cosine"] < 0.9
     # Collapsed, the same model scores under 0.1.

@@ -10,7 +10,7 @@ from albert_tpu import files
 from albert_tpu.cloud.launch.settings import LaunchSettings, TrainingCommand
 from albert_tpu.cloud.launch.software import Software, choose_software
 from albert_tpu.errors import Faults, Refused
-from albert_tpu.model.config import AlbertConfig, is_preset, load_config
+from albert_tpu.model.config import is_preset, load_config
 from albert_tpu.progress import log
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.terms import read_terms
@@ -176,10 +176,12 @@ def _can_open_data(settings: LaunchSettings, flags: Mapping[str, Any]) -> bool:
     return not unreachable
 
 
-def _check_start(config: AlbertConfig, flags: Mapping[str, Any], corpus: Corpus) -> None:
+def _check_start(flags: Mapping[str, Any], corpus: Corpus) -> None:
+    if flags.get("phonemes") or "albert_config_file" not in flags:
+        return
     from albert_tpu.training.pretraining import choosing
 
-    config = Architecture.pick(flags).applied_to(config)
+    config = Architecture.pick(flags).applied_to(load_config(flags["albert_config_file"]))
     choosing.check_start(choosing.likely_run(config, dict(flags), corpus.total_bytes), config)
 
 
@@ -195,12 +197,11 @@ def _check_contents(
     travelling = travelling_files(settings, flags)
     # A recipe's file was read with the command line.
     travelling.pop("recipe", None)
-    # The presets are safe as they come.
-    config = None
+    before = len(faults.messages)
     for name, path in travelling.items():
         with faults.collect():
             if name == "albert_config_file":
-                config = load_config(path)
+                load_config(path)
             elif name == "add_terms":
                 read_terms(path)
             elif os.path.isfile(path):
@@ -210,8 +211,8 @@ def _check_contents(
     if can_open_data:
         with faults.collect():
             corpus = Corpus(CorpusSettings.pick(flags))
-            if config:
-                _check_start(config, flags, corpus)
+            if len(faults.messages) == before:
+                _check_start(flags, corpus)
         if flags.get("init_checkpoint") is not None:
             from albert_tpu.model.pretrained import open_pretrained
 

@@ -9,7 +9,6 @@ from albert_tpu.text.stored_choices import choices_of
 from albert_tpu.text.tokenizer import VocabularyChoice, read_vocabulary, with_choices
 from albert_tpu.text.vocabulary import Tokenizer
 
-TRANSFORMERS_CHOICES_NAME = tokenizer_json.CONFIG_NAME
 # The classes of transformers that split text as ours do.
 _KNOWN_CLASSES = (
     *("AlbertTokenizer", "BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer"),

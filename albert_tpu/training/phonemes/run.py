@@ -146,7 +146,6 @@ class _Stages:
         flags = choosing.training_flags("2/2 Training", sized, earlier, flags)
         run = PretrainingRun.pick(flags | {"input_file": self._records, "do_eval": True})
         config = preflight.with_initializer_range(config, run.recipe.initializer_range)
-        preflight.check_start(run, config)
         recipe, lengths = preflight.with_true_start(run), {False: manifest.mean_length}
         checked = preflight.Checked(
             config=config,
@@ -161,6 +160,7 @@ class _Stages:
             course=plan_course(recipe, run.staging, config, records.num_records, lengths),
         )
         devices = open_devices(run.execution, folder)
+        preflight.check_start(run, config)
         origin = earlier.get("init_checkpoint", run.inputs.init_checkpoint)
         settings = PhonemeSettings.pick(flags)
         jobs, record = build_jobs(run, settings, checked, manifest, devices, origin)

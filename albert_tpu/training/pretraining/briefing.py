@@ -31,7 +31,7 @@ def brief(
     )
     if checked.saved_step and inputs.init_checkpoint is not None:
         log.info("The run has its own checkpoints, so --init_checkpoint is not read.")
-    if recipe.initial_weights != run.recipe.initial_weights:
+    if (run.recipe.initial_weights, recipe.initial_weights) == ("local", "original"):
         log.info("The run has weights already, so --initial_weights is not read.")
     if inputs.do_train:
         log.info(

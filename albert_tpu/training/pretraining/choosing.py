@@ -46,12 +46,16 @@ def check_training(
             check_before_connecting(run, faults)
         else:
             check_batch(run, open_devices(run.execution).replicas)
-        check_start(run, config)
+            # It uses TensorFlow, so on a TPU it has to wait for the connection.
+            check_start(run, config)
 
 
 def likely_run(config: AlbertConfig, given: Choices, corpus_bytes: int) -> PretrainingRun:
-    """Its steps aren't known until there are records."""
-    return PretrainingRun.pick(sizing.training_choices(config, 1, corpus_bytes, given) | given)
+    corpus_bytes = max(1, corpus_bytes)
+    examples = sizing.likely_examples(config, corpus_bytes, given)
+    return PretrainingRun.pick(
+        sizing.training_choices(config, examples, corpus_bytes, given) | given
+    )
 
 
 def check_start(run: PretrainingRun, config: AlbertConfig) -> None:

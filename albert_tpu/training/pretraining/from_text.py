@@ -107,7 +107,9 @@ class _Stages:
 
     def _example_choices(self) -> Choices:
         given = self._remembered | self._given
-        return self._settle(sizing.example_choices(self._config, self._corpus_bytes, given))
+        chosen = self._settle(sizing.example_choices(self._config, self._corpus_bytes, given))
+        # Only a cap that was given is a choice to remember.
+        return chosen | {k: v for k, v in given.items() if k == "max_predictions_per_seq"}
 
     def _check(self) -> None:
         faults, given, config = Faults(), self._given, self._config

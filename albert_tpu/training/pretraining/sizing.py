@@ -26,6 +26,7 @@ _LEAST_STEPS = 200
 # Below this much text, longer sequences and larger batches would leave too few updates.
 _LARGE_CORPUS_BYTES = 10**9
 _TEXT_BYTES_PER_PIECE = 250
+_BYTES_PER_TOKEN = 4
 _LEAST_PIECES = 1000
 _HELD_OUT_BYTES = 4 * 10**6
 _SHORT_LENGTH, _LONG_LENGTH, _LEAST_LENGTH = 128, 512, 5
@@ -60,6 +61,12 @@ def short_example_choices(long: Choices) -> Choices:
     if cap := long.get("max_predictions_per_seq"):
         short["max_predictions_per_seq"] = math.ceil(cap / 4)
     return short
+
+
+def likely_examples(config: AlbertConfig, corpus_bytes: int, given: Choices) -> int:
+    """In one pass over a text that has not been tokenised yet."""
+    length = example_choices(config, corpus_bytes, given)["max_seq_length"]
+    return corpus_bytes // max(1, _BYTES_PER_TOKEN * length)
 
 
 def recipe_choices(
@@ -100,8 +107,11 @@ def training_choices(
         return sized
     flags = recipe_flags("plain" if why_not_fast(config, sized, given) else "fast")
     chosen = sized | {name: value for name, value in flags.items() if name not in WARMUPS}
-    rate = automatic_rate(Recipe.pick(chosen | given), config, sized["num_train_steps"])
-    return chosen | {"learning_rate": rate}
+    recipe = Recipe.pick(chosen | given)
+    # No rate for short runs was tuned out there either.
+    if local_rates.beyond_checked(config, recipe.train_batch_size, recipe.train_steps):
+        return chosen | {"learning_rate": automatic_rate(recipe, config, recipe.train_steps)}
+    return chosen | {"learning_rate": _rate(config, recipe, given)}
 
 
 def why_not_fast(config: AlbertConfig, sized: Choices, given: Choices) -> str | None:

@@ -223,7 +223,7 @@ def _flat(run: RunLogs) -> Verdict | None:
     else:
         advice = (
             "Check with `albert-tpu inspect_data` that the records hold running text. Then start "
-            "again with --initial_weights=local and the rate from `albert-tpu plan`."
+            "again with --initial_weights=local and no --learning_rate."
         )
     return Verdict(
         "bad" if is_overdue else "warn",

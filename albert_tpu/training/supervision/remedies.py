@@ -74,7 +74,7 @@ def _advice(finding: Finding, job: Job, rate: float) -> str:
         return (
             "Check with `albert-tpu inspect_data` that the records hold running text. Then start "
             "again in a new --output_dir with --initial_weights=local (or original, if this run "
-            "had local) and the rate from `albert-tpu plan`, or give this run longer with a higher "
+            "had local) and no --learning_rate, or give this run longer with a higher "
             "--stall_patience_steps."
         )
     if finding.kind == "collapse" and finding.step < job.schedule_in_steps.warmup_end:
