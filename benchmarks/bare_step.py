@@ -34,7 +34,7 @@ def fused_step(replica: ReplicaStep, layer_drop: LayerDrop | None = None) -> tup
     how = {"skip_padding": True, "fuse": True, "has_sentence_task": True, "layer_drop": layer_drop}
     task = PretrainingTask(replica.config, token_counts=counts, mask_id=4, **how)
     dtype = tf.as_dtype(replica.precision)
-    step = Step(task, "lamb", Schedule(1e-5, 10_000), dtype, skip_spikes=False)
+    step = Step(task, "lamb", Schedule(1e-5, 10_000), dtype=dtype, skip_spikes=False)
     return step, step.with_defaults(original_start(task.trained_shapes, 0.02, 0))
 
 

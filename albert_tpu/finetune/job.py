@@ -32,7 +32,9 @@ def scoring_step(start: Start, head: Head, execution: Execution, devices: Device
     """A step that can only evaluate and predict."""
     task = TuningTask(config=start.config, head=head, skip_padding=devices.takes_any_shape)
     dtype = tf.as_dtype(devices.precision)
-    return Step(task, "adamw", Schedule(0.0, 1), dtype, execution.micro_batch_size)
+    return Step(
+        task, "adamw", Schedule(0.0, 1), dtype=dtype, micro_batch_size=execution.micro_batch_size
+    )
 
 
 def build_job(

@@ -31,6 +31,7 @@ class Step:
     task: Task
     optimizer: updates.Optimizer
     schedule: Schedule
+    _: dataclasses.KW_ONLY
     # The weights that get only a share of the schedule's rate.
     rate_shares: Mapping[str, float] = dataclasses.field(default_factory=dict)
     dtype: tf.DType = tf.float32

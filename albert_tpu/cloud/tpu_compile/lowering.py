@@ -71,7 +71,14 @@ def _training_step(replica: ReplicaStep) -> Step:
     schedule = Schedule(scaling.PUBLISHED_LEARNING_RATE, scaling.PUBLISHED_STEPS)
     dtype = tf.as_dtype(replica.precision)
     packed = replica.packed_fill is not None
-    return Step(task, replica.optimizer, schedule, dtype, replica.micro_batch_size, packed=packed)
+    return Step(
+        task,
+        replica.optimizer,
+        schedule,
+        dtype=dtype,
+        micro_batch_size=replica.micro_batch_size,
+        packed=packed,
+    )
 
 
 def _untouched_variable(slot: Slot) -> tf.Variable:
