@@ -7,15 +7,14 @@ PYTHON_2_15 ?= $(shell for p in $(PYTHON) python3.11 python3.10; do \
 	$$p -c '$(IS_FOR_2_15)' 2>/dev/null && echo $$p && break; done)
 INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 PYTEST := -m pytest -q -p no:cacheprovider --durations=12
-USES := tests/export tests/finetune tests/model tests/phonemes
-LONG_RUNS := tests/training/test_recipes.py tests/training/test_replicas.py
+# A file's tests stay in one process, since they share trained models.
+ON_EVERY_CORE := --numprocesses=auto --maxprocesses=4 --dist=loadfile
 LOCK := uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate
 
 # Without cached bytecode, every process that a test starts would compile TensorFlow again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test lint test-training test-long-runs test-uses test-others test-2.15
-.PHONY: test-tpu-compiler locks
+.PHONY: quickstart check test lint test-2.22 test-2.15 coverage test-tpu-compiler locks
 
 quickstart: .venv/installed
 	mkdir -p out
@@ -23,27 +22,21 @@ quickstart: .venv/installed
 	.venv/bin/albert-tpu pretrain --albert_config_file=tiny \
 		--input_file=out/python-docs.txt --output_dir=out/quickstart
 
-# Most of a test's time goes into building graphs, on one core, so the parts run side by side.
+# For the edit loop.
+check: lint
+	.venv/bin/python $(PYTEST) $(ON_EVERY_CORE) -m "not slow"
+
 test:
-	$(MAKE) --no-print-directory --keep-going --jobs=3 \
-		test-training test-2.15 test-others test-uses test-long-runs lint
+	$(MAKE) --no-print-directory --keep-going --jobs=2 test-2.22 test-2.15 lint
 
 lint: .venv/installed-tools
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports --no-cache
 	.venv/bin/mypy
 
-test-training: .venv/installed-tools
-	.venv/bin/python $(PYTEST) tests/training $(addprefix --ignore=,$(LONG_RUNS))
-
-test-long-runs: .venv/installed-tools
-	.venv/bin/python $(PYTEST) $(LONG_RUNS)
-
-test-uses: .venv/installed-tools .venv-peer/installed
-	.venv/bin/python $(PYTEST) $(USES)
-
-test-others: .venv/installed-tools
-	.venv/bin/python $(PYTEST) $(addprefix --ignore=,tests/training $(USES))
+test-2.22: .venv/installed-tools .venv-peer/installed
+	.venv/bin/python $(PYTEST) $(ON_EVERY_CORE)
 
 ifeq ($(PYTHON_2_15),)
 test-2.15:
@@ -53,6 +46,9 @@ else
 test-2.15: .venv-2.15/installed
 	.venv-2.15/bin/python $(PYTEST) -m tensorflow
 endif
+
+coverage: .venv/installed-tools .venv-peer/installed
+	.venv/bin/python $(PYTEST) $(ON_EVERY_CORE) --cov
 
 # Not part of `test`, since not every package index offers the `compile` extra.
 test-tpu-compiler: .venv-compile/installed
