@@ -7,17 +7,21 @@ import time
 import numpy as np
 import pytest
 
+from albert_tpu.commands import pretrain as pretrain_command
+from albert_tpu.commands import recipe_flags
+from albert_tpu.commands import run_pretraining as run_pretraining_command
+from albert_tpu.errors import Faults
 from albert_tpu.model.checkpoint import Checkpoint, saved_steps
 from albert_tpu.training.engines.devices import has_estimator
+from albert_tpu.training.pretraining import preflight
+from albert_tpu.training.pretraining.from_text import pretrain
+from albert_tpu.training.settings import PretrainingRun
 from tests.support import command_line, run
 
-ENGINES = [
-    pytest.param(
-        "estimator",
-        marks=pytest.mark.skipif(not has_estimator(), reason="TPUEstimator needs TensorFlow 2.15"),
-    ),
-    "distribute",
-]
+needs_estimator = pytest.mark.skipif(
+    not has_estimator(), reason="TPUEstimator needs TensorFlow 2.15"
+)
+ENGINES = [pytest.param("estimator", marks=[pytest.mark.tensorflow, needs_estimator]), "distribute"]
 
 BASE_CONFIG = {
     "vocab_size": 300,
@@ -52,6 +56,20 @@ def train(records, folder, *arguments, config=None, **flags):
     return run("run_pretraining", *arguments, input_file=records, output_dir=folder, **flags)
 
 
+def checked(records, folder, **flags):
+    """All that `run_pretraining` opens and settles before it trains."""
+    argv = command_line("run_pretraining", input_file=records, output_dir=folder, **flags)
+    given = recipe_flags.parse(argv, "", run_pretraining_command.GROUPS).given
+    return preflight.check(PretrainingRun.pick(given), Faults())
+
+
+def pretrain_only(**flags):
+    """`pretrain` without its export, which takes longer than a short run. Gives the run's log."""
+    argv = command_line("pretrain", **flags)
+    pretrain(dict(recipe_flags.parse(argv, "", pretrain_command.GROUPS).given))
+    return (flags["output_dir"] / "run.log").read_text()
+
+
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
@@ -68,6 +86,13 @@ def eval_results(folder):
     """The figures of the last evaluation."""
     lines = (folder / "eval_results.txt").read_text().splitlines()
     return {key: float(value) for key, value in (line.split(" = ") for line in lines)}
+
+
+def forget_steps_after(step, folder):
+    for later in saved_steps(str(folder)):
+        if later > step:
+            for path in folder.glob(f"model.ckpt-{later}.*"):
+                path.unlink()
 
 
 def tensors(prefix):

@@ -17,7 +17,7 @@ from albert_tpu.runtime import tf
 from albert_tpu.text import load_tokenizer
 from albert_tpu.text.word_piece import WordPieceTokenizer
 from tests.data.written_records import create, segments, split_features
-from tests.runs import train, weights_and_slots
+from tests.runs import pretrain_only, train, weights_and_slots
 from tests.small_model import random_weights, small_config
 from tests.support import as_text, base_documents, run
 from tests.text.conftest import foreign_model  # noqa: F401
@@ -25,12 +25,13 @@ from tests.text.test_tokenizer import PUBLISHED, SPECIALS
 
 TEXT, CASED_IDS, LOWERED_IDS = "Bill paid the bill", [5, 7, 8, 6], [6, 7, 8, 6]
 ONE_STEP = {"num_train_steps": 1, "train_batch_size": 4, "keep_checkpoint_max": 0}
-# With tokenizer_config.json, without it, and with a flag against it.
-CASES = [
-    pytest.param(True, {}, CASED_IDS, id="settings"),
-    pytest.param(False, {}, CASED_IDS, id="pieces"),
-    pytest.param(True, {"do_lower_case": True}, LOWERED_IDS, id="flag"),
-]
+# With tokenizer_config.json, without it, and with a flag against it. The first two part only
+# where the model is opened, so a slow command takes one of them.
+CASES = {
+    "settings": (True, {}, CASED_IDS),
+    "pieces": (False, {}, CASED_IDS),
+    "flag": (True, {"do_lower_case": True}, LOWERED_IDS),
+}
 
 
 def write_bert(folder, words, settings=None):
@@ -67,16 +68,33 @@ def preprocessed(export, text):
     return preprocessor.tokenize(tf.constant([text])).flat_values.numpy().tolist()
 
 
-@pytest.mark.parametrize(("has_settings", "flags", "ids"), CASES)
-def test_pretrain_and_its_export_keep_the_casing(tmp_path, has_settings, flags, ids):
-    on_cased_bert("pretrain", tmp_path, has_settings, **pretraining_flags(tmp_path, TEXT), **flags)
+@pytest.mark.slow
+def test_pretrain_and_its_export_keep_the_casing(tmp_path):
+    on_cased_bert("pretrain", tmp_path, has_settings=False, **pretraining_flags(tmp_path, TEXT))
     examples = segments(split_features(tmp_path / "out/records"))
-    assert [ids, ids] in examples and {i for pair in examples for i in pair[0]} == set(ids)
-    assert preprocessed(tmp_path / "out/export", TEXT) == ids
+    assert [CASED_IDS] * 2 in examples and {i for e in examples for i in e[0]} == set(CASED_IDS)
+    assert preprocessed(tmp_path / "out/export", TEXT) == CASED_IDS
 
 
-@pytest.mark.parametrize(("has_settings", "flags", "ids"), CASES)
-def test_a_classifier_keeps_the_casing(tmp_path, monkeypatch, has_settings, flags, ids):
+@pytest.mark.slow
+def test_pretrain_obeys_a_flag_and_an_added_term_leaves_other_words_and_rows_alone(tmp_path):
+    words = ["the", "station", "The"]
+    weights = write_bert(tmp_path / "bert", words, {"do_lower_case": False})
+    (tmp_path / "terms.txt").write_text("tat\n")
+    flags = pretraining_flags(tmp_path, "The station tat") | {"add_terms": tmp_path / "terms.txt"}
+    pretrain_only(init_checkpoint=tmp_path / "bert", do_lower_case=True, **flags)
+    examples = segments(split_features(tmp_path / "out/records"))
+    assert [[5, 6, 8]] * 2 in examples and {i for e in examples for i in e[0]} == {5, 6, 8}
+    assert load_tokenizer(tmp_path / "out/vocab.txt").encode("The station tat") == [5, 6, 8]
+    rows = weights_and_slots(tmp_path / "out/model.ckpt-0")[names.WORD_EMBEDDINGS]
+    assert len(rows) == 9
+    np.testing.assert_array_equal(rows[:8], weights[names.WORD_EMBEDDINGS])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["settings", "flag"])
+def test_a_classifier_keeps_the_casing(tmp_path, monkeypatch, case):
+    has_settings, flags, ids = CASES[case]
     seen, encode = set(), WordPieceTokenizer.encode_batch
 
     def watched(self, texts):
@@ -94,9 +112,13 @@ def test_a_classifier_keeps_the_casing(tmp_path, monkeypatch, has_settings, flag
     assert load_tokenizer(tmp_path / "out/vocab.txt").encode(TEXT) == ids
 
 
-@pytest.mark.parametrize("form", ["savedmodel", "transformers", "tflite"])
-@pytest.mark.parametrize(("has_settings", "flags", "ids"), CASES)
-def test_every_export_keeps_the_casing(tmp_path, form, has_settings, flags, ids):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("form", "case"),
+    [*(("transformers", case) for case in CASES), ("savedmodel", "flag"), ("tflite", "settings")],
+)
+def test_every_export_keeps_the_casing(tmp_path, form, case):
+    has_settings, flags, ids = CASES[case]
     export = tmp_path / "export"
     on_cased_bert("export", tmp_path, has_settings, export_path=export, format=form, **flags)
     if form == "savedmodel":
@@ -106,18 +128,6 @@ def test_every_export_keeps_the_casing(tmp_path, form, has_settings, flags, ids)
         assert theirs.encode(TEXT, add_special_tokens=False).ids == ids
     else:
         assert load_tokenizer(export / "vocab.txt").encode(TEXT) == ids
-
-
-def test_an_added_term_leaves_other_words_and_their_rows_alone(tmp_path):
-    weights = write_bert(tmp_path / "bert", ["the", "station", "cat"])
-    (tmp_path / "terms.txt").write_text("tat\n")
-    flags = pretraining_flags(tmp_path, "the station tat") | {"add_terms": tmp_path / "terms.txt"}
-    run("pretrain", init_checkpoint=tmp_path / "bert", **flags).succeeded()
-    assert [[5, 6, 8]] * 2 in segments(split_features(tmp_path / "out/records"))
-    assert load_tokenizer(tmp_path / "out/vocab.txt").encode("the station tat") == [5, 6, 8]
-    rows = weights_and_slots(tmp_path / "out/model.ckpt-0")[names.WORD_EMBEDDINGS]
-    assert len(rows) == 9
-    np.testing.assert_array_equal(rows[:8], weights[names.WORD_EMBEDDINGS])
 
 
 @pytest.fixture
@@ -157,6 +167,7 @@ def test_weights_with_unknown_settings_and_accented_pieces_ask_for_the_flag(orig
     again.refused("other casing or accents")
 
 
+@pytest.mark.slow
 def test_training_refuses_records_that_were_folded_in_another_way(original, tmp_path):
     (tmp_path / "text").write_text(as_text(base_documents()[:20]))
     records, out = tmp_path / "records", tmp_path / "out"

@@ -8,7 +8,7 @@ from albert_tpu.data.settings import ExampleSettings
 from albert_tpu.model.config import load_config
 from albert_tpu.runtime import tf
 from albert_tpu.training.pretraining import sizing
-from tests.runs import eval_results, metrics, tensors, write_config
+from tests.runs import eval_results, metrics, pretrain_only, tensors, write_config
 from tests.support import as_text, base_documents, run, shared
 
 FEW_STEPS = {"num_train_steps": 4, "train_batch_size": 4}
@@ -22,6 +22,7 @@ def first(base_corpus, tmp_path_factory):
     ).succeeded()
 
 
+@pytest.mark.slow
 def test_tiny_learns_to_use_context_in_300_steps(tmp_path):
     text = shared("data/corpus/en/sotu") / "19[5-9]*.txt"
     outcome = run(
@@ -31,6 +32,7 @@ def test_tiny_learns_to_use_context_in_300_steps(tmp_path):
     assert "the model uses the words around a gap" in outcome.stderr
 
 
+@pytest.mark.slow
 def test_it_prints_its_choices_guesses_and_files(first):
     folder, outcome = first
     for part in (
@@ -49,6 +51,7 @@ def test_it_prints_its_choices_guesses_and_files(first):
     assert (folder / "run.log").read_text().count("Finished at step 4") == 1
 
 
+@pytest.mark.slow
 def test_run_again_it_reuses_its_stages_and_choices(first, base_corpus, tmp_path):
     folder = shutil.copytree(first[0], tmp_path / "out")
     made = {p: p.stat().st_mtime_ns for p in folder.glob("records/*.tfrecord")}
@@ -59,6 +62,7 @@ def test_run_again_it_reuses_its_stages_and_choices(first, base_corpus, tmp_path
     assert "at step 6." in (folder / "export/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_it_ends_with_a_saved_model_whose_card_describes_the_run(first):
     folder = first[0]
     encoder = tf.saved_model.load(str(folder / "export/encoder"))
@@ -73,6 +77,7 @@ def test_it_ends_with_a_saved_model_whose_card_describes_the_run(first):
     assert str(folder) not in card
 
 
+@pytest.mark.slow
 def test_a_finished_export_is_reused_and_an_edited_one_stops_the_run(first, base_corpus):
     folder, flags = first[0], {"input_file": base_corpus, "output_dir": first[0]}
     card = folder / "export/README.md"
@@ -86,18 +91,20 @@ def test_a_finished_export_is_reused_and_an_edited_one_stops_the_run(first, base
     assert len(metrics(folder)) == 4
 
 
+@pytest.mark.slow
 def test_other_text_in_the_same_folder_is_refused(first, tmp_path):
     folder = shutil.copytree(first[0], tmp_path / "out")
     (tmp_path / "other.txt").write_text(as_text(base_documents())[::-1])
     run("pretrain", input_file=tmp_path / "other.txt", output_dir=folder).refused("other text")
 
 
+@pytest.mark.slow
 def test_it_continues_another_model_on_a_mix_of_corpora(first, base_corpus, tmp_path):
     (tmp_path / "other.txt").write_text(as_text(base_documents()[:50]))
     flags = {"input_file": f"{base_corpus},{tmp_path}/other.txt", "input_weights": "3,1"}
     folder = tmp_path / "out"
-    outcome = run("pretrain", output_dir=folder, init_checkpoint=first[0], **flags, **FEW_STEPS)
-    assert "Loaded 30 of 30 tensors" in outcome.succeeded().stderr
+    told = pretrain_only(output_dir=folder, init_checkpoint=first[0], **flags, **FEW_STEPS)
+    assert "Loaded 30 of 30 tensors" in told
     assert (folder / "spiece.model").read_bytes() == (first[0] / "spiece.model").read_bytes()
     settings = json.loads((folder / "run.json").read_text())["settings"]
     assert settings["input_file"] == f"{folder}/records/0,{folder}/records/1"

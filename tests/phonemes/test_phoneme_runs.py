@@ -26,6 +26,7 @@ from tests.numpy_albert import NumpyAlbert, log_softmax
 from tests.phonemes.phoneme_rows import made_up_rows, write_rows
 from tests.support import command_line, run, run_peer, shared
 
+pytestmark = pytest.mark.slow
 CONFIG = """
 batch_size: 16
 num_steps: 120
@@ -173,8 +174,16 @@ def test_a_classifier_learns_from_strings_of_phonemes(trained, tmp_path):
     assert float(re.findall(r"accuracy = (\S+)", results)[-1]) > 0.9
 
 
+def test_plan_counts_the_real_weights(source, trained):
+    flags = {"albert_config_file": source / "config.yml", "input_file": trained / "records"}
+    plan = json.loads(run("plan", "--json", recipe="plbert", **flags).succeeded().stdout)
+    stored = numpy_model(trained, 120).w
+    assert plan["parameters"] == sum(v.size for name, v in stored.items() if "/adam_" not in name)
+    assert plan["command"].startswith("albert-tpu pretrain")
+
+
 @pytest.mark.tpu_compiler
-def test_plan_counts_the_real_weights_and_the_tpu_compiler_accepts_them(source, trained):
+def test_the_tpu_compiler_accepts_the_step(source, trained):
     flags = {"albert_config_file": source / "config.yml", "input_file": trained / "records"}
     words = command_line(
         "plan", "--json", "--compile", recipe="plbert", accelerator_type="v2-8", **flags
@@ -182,10 +191,7 @@ def test_plan_counts_the_real_weights_and_the_tpu_compiler_accepts_them(source, 
     command = [*without_network(), sys.executable, "-m", "albert_tpu", *words]
     finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
-    plan, stored = json.loads(finished.stdout), numpy_model(trained, 120).w
-    assert plan["compiled"]["fits"]
-    assert plan["parameters"] == sum(v.size for name, v in stored.items() if "/adam_" not in name)
-    assert plan["command"].startswith("albert-tpu pretrain")
+    assert json.loads(finished.stdout)["compiled"]["fits"]
 
 
 def test_what_cannot_work_is_refused_and_changes_nothing(source, trained, base_corpus, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from albert_tpu.model.config import load_config
@@ -60,6 +61,15 @@ def test_a_run_that_ended_in_a_rush_can_be_extended(alone, tmp_path):
     assert alone.now == pytest.approx(30, rel=0.05)
 
 
+def test_the_clock_and_the_steps_are_inverses():
+    pacing = Pacing(1000)
+    pacing.change(3, 10)
+    pacing.change(8, 70)
+    ticks = [0, 1, 2, *range(3, 53, 10), *range(53, 1100, 70)]
+    assert list(map(pacing.tick_at, range(len(ticks)))) == ticks
+    assert [pacing.step_at(t) for t in range(1000)] == np.searchsorted(ticks, range(1000)).tolist()
+
+
 def course(steps, warmup=0, **staging):
     recipe = Recipe(num_train_steps=steps, num_warmup_steps=warmup, train_batch_size=8)
     return plan_course(recipe, Staging(**staging), load_config("base"), 100, {})
@@ -92,6 +102,12 @@ def test_a_budget_of_tokens_counts_each_length_for_the_steps_that_it_gets():
     lengths = {True: 25.0, False: 100.0}
     planned = plan_course(recipe, Staging(short_share="auto"), load_config("base"), 100, lengths)
     assert planned.recipe.num_train_steps == 3000
+
+
+def test_the_second_length_has_a_second_warm_up():
+    stages = course(16, 2, short_share=0.5).stages
+    shares = [stages[t // 8].schedule.rate_at(t) / stages[0].schedule.peak_rate for t in range(16)]
+    np.testing.assert_allclose(shares, np.array([0, 4, 6, 5, 4, 3, 2, 1] * 2) / 8, rtol=1e-5)
 
 
 def test_a_warm_up_that_outlasts_the_short_examples_is_warned_of():

@@ -11,8 +11,7 @@ from albert_tpu.model import weights as names
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.text import load_tokenizer
 from albert_tpu.training.pod_paths import check_pod_paths
-from albert_tpu.training.pretraining.from_text import pretrain
-from tests.runs import train, weights_and_slots
+from tests.runs import pretrain_only, train, weights_and_slots
 from tests.small_model import random_weights, small_config
 from tests.support import as_text, base_documents, run
 
@@ -31,6 +30,7 @@ def start(base_vocab, tmp_path):
     return tmp_path / "start"
 
 
+@pytest.mark.slow
 def test_new_rows_start_from_the_old_ones(start, base_vocab, tmp_path):
     vocab, records, folder = (tmp_path / name for name in ("vocab", "records", "run"))
     terms = {"init_checkpoint": start, "add_terms": tmp_path / "terms.txt"}
@@ -60,6 +60,7 @@ def test_new_rows_start_from_the_old_ones(start, base_vocab, tmp_path):
     run("train_vocab", init_checkpoint=start, output_dir=vocab).refused("another vocabulary")
 
 
+@pytest.mark.slow
 def test_pretrain_continues_a_cased_word_piece_model_and_remembers_its_casing(start, tmp_path):
     letters = "abcdefghijklmnopqrstuvwxyzZ"
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
@@ -75,7 +76,7 @@ def test_pretrain_continues_a_cased_word_piece_model_and_remembers_its_casing(st
     assert not (tmp_path / "out").exists()
 
     flags["init_checkpoint"] = tmp_path / "cased"
-    pretrain({name: v if isinstance(v, int) else str(v) for name, v in flags.items()})
+    pretrain_only(**flags)
     # Without this file, the casing comes from the run's own record.
     (tmp_path / "out/vocabulary.json").unlink()
     model = open_pretrained(str(tmp_path / "out"))

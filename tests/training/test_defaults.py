@@ -6,16 +6,13 @@ import json
 import numpy as np
 import pytest
 
-from albert_tpu.commands import recipe_flags, run_pretraining
-from albert_tpu.errors import Faults
 from albert_tpu.model.checkpoint import write_checkpoint
 from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.model.config import PRESETS, load_config
-from albert_tpu.training.pretraining import choosing, job, preflight, sizing
-from albert_tpu.training.settings import PretrainingRun
-from tests.runs import eval_results, tensors, train, write_config
+from albert_tpu.training.pretraining import choosing, job, sizing
+from tests.runs import checked, eval_results, pretrain_only, tensors, train, write_config
 from tests.small_model import random_weights
-from tests.support import command_line, run
+from tests.support import run
 
 BLOCK = "bert/encoder/transformer/group_0/inner_group_0"
 
@@ -23,11 +20,9 @@ BLOCK = "bert/encoder/transformer/group_0/inner_group_0"
 @pytest.fixture
 def resolved(base_records, tmp_path):
     def resolved(**flags):
-        argv = command_line("", input_file=base_records, output_dir=tmp_path / "run", **flags)
-        given = recipe_flags.parse(argv, "", run_pretraining.GROUPS).given
-        checked = preflight.check(PretrainingRun.pick(given), Faults())
-        recipe = checked.course.recipe
-        return checked.config, (recipe.peak_rate, recipe.num_train_steps, recipe.num_warmup_steps)
+        found = checked(base_records, tmp_path / "run", **flags)
+        recipe = found.course.recipe
+        return found.config, (recipe.learning_rate, recipe.num_train_steps, recipe.num_warmup_steps)
 
     return resolved
 
@@ -137,13 +132,15 @@ def test_a_longer_time_budget_gets_a_lower_rate():
     assert [each["learning_rate"] for each in rates] == [0.0056, 0.00262, 0.000156]
 
 
+@pytest.mark.slow
 def test_pretrain_says_when_it_leaves_fast(base_corpus, base_vocab, tmp_path):
     flags = {"input_file": base_corpus, "spm_model_file": base_vocab, "num_train_steps": 1}
-    config = write_config(tmp_path, embedding_size=256)
-    outcome = run("pretrain", albert_config_file=config, output_dir=tmp_path / "run", **flags)
-    assert "published recipe, since --recipe=fast has not" in outcome.succeeded().stderr
+    config = write_config(tmp_path, embedding_size=256, num_hidden_layers=1)
+    told = pretrain_only(albert_config_file=config, output_dir=tmp_path / "run", **flags)
+    assert "published recipe, since --recipe=fast has not" in told
 
 
+@pytest.mark.slow
 def test_a_deep_local_start_keeps_its_rates_when_the_flag_is_forgotten(base_records, tmp_path):
     """After a step from moments of 0, a norm's bias has moved 0.1 / sqrt(0.001) times its rate."""
     folder, flags = tmp_path / "run", {"config": {"num_hidden_layers": 4}, "poly_power": 0}
@@ -158,6 +155,7 @@ def test_a_deep_local_start_keeps_its_rates_when_the_flag_is_forgotten(base_reco
     np.testing.assert_allclose(first[name] - second[name], 0.005 * direction, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_head_that_the_checkpoint_lacks_is_not_scored(base_records, tmp_path):
     weights = random_weights(load_config(str(write_config(tmp_path))))
 

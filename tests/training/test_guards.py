@@ -24,6 +24,9 @@ from tests.runs import (
 )
 from tests.support import command_line, run, shared
 
+pytestmark = pytest.mark.slow
+ONE_LAYER = {"num_hidden_layers": 1}
+
 
 def spoiled_copy(records, path, count, spoiled):
     """The first `count` records, `spoiled` of them with a NaN weight."""
@@ -39,23 +42,24 @@ def spoiled_copy(records, path, count, spoiled):
 
 @pytest.mark.tensorflow
 def test_a_bad_batch_is_skipped_and_counted_and_spoils_no_mean(base_records, tmp_path):
+    # An epoch is five steps, so each of the three has one bad batch.
     records = spoiled_copy(base_records, tmp_path / "one_bad.tfrecord", count=40, spoiled=1)
-    folder = tmp_path / "run"
-    train(records, folder, save_checkpoints_steps=1, keep_checkpoint_max=0).succeeded()
-    [skipped] = [line["step"] for line in metrics(folder) if "loss" not in line]
-    assert metrics(folder)[-1]["skipped_steps"] == 1
-    assert [event["step"] for event in events(folder, "skip")] == [skipped]
-    assert_same_tensors(*(weights_and_slots(folder / f"model.ckpt-{skipped - n}") for n in (0, 1)))
-
-    train(records, folder, num_train_steps=10, log_every_steps=5).succeeded()
-    assert metrics(folder)[-1]["skipped_steps"] == 2
-    assert 5 < metrics(folder)[-1]["loss"] < 7
+    folder, flags = tmp_path / "run", {"save_checkpoints_steps": 1, "keep_checkpoint_max": 0}
+    flags |= {"num_train_steps": 15, "log_every_steps": 5, "config": ONE_LAYER}
+    train(records, folder, **flags).succeeded()
+    assert [line["skipped_steps"] for line in metrics(folder)[1:]] == [1, 2, 3]
+    assert all(5 < line["loss"] < 7 for line in metrics(folder)[1:])
+    skipped = [event["step"] for event in events(folder, "skip")]
+    assert [(step - 1) // 5 for step in skipped] == [0, 1, 2]
+    for step in skipped:
+        assert_same_tensors(*(weights_and_slots(folder / f"model.ckpt-{step - n}") for n in (0, 1)))
 
 
 def test_bad_batches_that_persist_stop_the_run_and_are_named(base_records, tmp_path):
     records = spoiled_copy(base_records, tmp_path / "all_bad.tfrecord", count=16, spoiled=16)
-    outcome = train(records, tmp_path / "run", num_train_steps=1000)
+    outcome = train(records, tmp_path / "run", num_train_steps=1000, config=ONE_LAYER)
     assert outcome.status == 3
+    assert ["loss" in line for line in metrics(tmp_path / "run")] == [False] * 25
     error = outcome.stderr.splitlines()[-1]
     assert error in (tmp_path / "run/run.log").read_text()
     assert all(part in error for part in ("step 25", "NaN", "all_bad.tfrecord", "inspect_data"))
@@ -68,7 +72,7 @@ def test_a_flipped_byte_is_traced_to_its_shard(base_records, tmp_path):
     content = bytearray(shard.read_bytes())
     content[len(content) // 2] ^= 1
     shard.write_bytes(content)
-    train(records, tmp_path / "run", num_train_steps=1000).refused(shard.name)
+    train(records, tmp_path / "run", num_train_steps=1000, config=ONE_LAYER).refused(shard.name)
 
 
 # The input stops answering after five batches, as it does on a dead network disk.
@@ -95,10 +99,12 @@ sys.exit(main())
 """
 
 
-@pytest.mark.tensorflow
 def test_a_step_that_hangs_ends_the_process(base_records, tmp_path):
     flags = SHORT_RUN | {"num_train_steps": 10, "step_timeout_secs": 3}
-    flags |= {"albert_config_file": write_config(tmp_path), "output_dir": tmp_path / "run"}
+    flags |= {
+        "albert_config_file": write_config(tmp_path, **ONE_LAYER),
+        "output_dir": tmp_path / "run",
+    }
     line = command_line("run_pretraining", input_file=base_records, **flags)
     command = [sys.executable, "-c", HANGING_TRAINER, *line]
     done = subprocess.run(command, capture_output=True, text=True, timeout=200)
@@ -170,7 +176,6 @@ def test_a_stalled_model_is_stopped_early_and_learns_with_the_remedy(speeches, t
     assert not events(tmp_path / "cured", "rollback")
 
 
-@pytest.mark.tensorflow
 def test_a_diverging_run_recovers_and_ends_near_a_healthy_one(speeches, tmp_path):
     flags = {"config": WIDTH_64, "train_batch_size": 16, "do_eval": True, "log_every_steps": 50}
     flags |= {"num_train_steps": 600, "num_warmup_steps": 60}
@@ -204,6 +209,7 @@ def recovered(speeches, tmp_path_factory):
     return folder
 
 
+@pytest.mark.tensorflow
 def test_a_rollback_returns_to_a_healthy_checkpoint_and_skips_the_batches(recovered):
     rollbacks, end = events(recovered, "rollback"), tensors(recovered / "model.ckpt-500")
     # With one checkpoint kept, going back this far shows that the healthy one was spared.

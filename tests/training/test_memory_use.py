@@ -10,9 +10,10 @@ from albert_tpu.optim.updates import slot_names
 from albert_tpu.training.supervision.segment import Segment
 from tests.runs import tensors, train
 
-pytestmark = pytest.mark.tensorflow
+pytestmark = pytest.mark.slow
 
 
+@pytest.mark.tensorflow
 def test_keras_and_jax_are_loaded_only_by_those_who_use_them(tmp_path):
     # JAX needn't be installed, so a stand-in lies where TensorFlow would find it.
     (tmp_path / "jax.py").write_text("raise SystemExit('JAX was imported')")
@@ -36,6 +37,7 @@ def test_the_host_holds_the_weights_only_to_save_them(base_records, tmp_path, mo
         return after_steps(segment, *arguments)
 
     monkeypatch.setattr(Segment, "after_steps", watched)
-    train(base_records, tmp_path, num_train_steps=4, save_checkpoints_steps=2).succeeded()
+    flags = {"num_train_steps": 4, "save_checkpoints_steps": 2, "config": {"num_hidden_layers": 1}}
+    train(base_records, tmp_path / "run", **flags).succeeded()
     assert held == [set()] * 4
-    assert large <= tensors(tmp_path / "model.ckpt-4").keys()
+    assert large <= tensors(tmp_path / "run/model.ckpt-4").keys()

@@ -1,5 +1,6 @@
 """Against two runs of ten steps that google-research/albert computed on TensorFlow 1.15."""
 
+import functools
 import shutil
 
 import numpy as np
@@ -19,16 +20,32 @@ from tests.runs import (
     assert_same_tensors,
     eval_results,
     metrics,
+    needs_estimator,
     tensors,
 )
 from tests.support import shared
 
-pytestmark = pytest.mark.tensorflow
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(params=["lamb", "adamw_groups"])
 def original(request):
     return shared(f"parity/{request.param}")
+
+
+@pytest.fixture(scope="module")
+def repeated(tmp_path_factory):
+    """The folder of one of the runs on one engine, with every step saved."""
+
+    @functools.cache
+    def repeated(original, engine):
+        folder = tmp_path_factory.mktemp(engine)
+        flags = {"save_checkpoints_steps": 1, "keep_checkpoint_max": 0, "do_eval": True}
+        start = original / "model.ckpt-0"
+        repeat_run(original, folder, engine=engine, init_checkpoint=start, **flags)
+        return folder
+
+    return repeated
 
 
 def copy_checkpoint(source, step, folder):
@@ -37,6 +54,7 @@ def copy_checkpoint(source, step, folder):
         shutil.copyfile(path, folder / path.name)
 
 
+@pytest.mark.tensorflow
 def test_outputs(original):
     config = load_config(str(original / "albert_config.json"))
     stored = tensors(original / "model.ckpt-0")
@@ -61,66 +79,50 @@ def test_outputs(original):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_gradients_losses_weights_and_scores(original, engine, tmp_path):
-    repeat_run(
-        original,
-        tmp_path,
-        engine=engine,
-        init_checkpoint=original / "model.ckpt-0",
-        save_checkpoints_steps=1,
-        keep_checkpoint_max=0,
-        do_eval=True,
-    )
-    assert_matches_from(0, original, tmp_path)
+def test_gradients_losses_weights_and_scores(original, engine, repeated):
+    folder = repeated(original, engine)
+    assert_matches_from(0, original, folder)
 
     # After one step, the first moment is a tenth of the clipped gradient that the engine used.
-    first, reference = tensors(tmp_path / "model.ckpt-1"), np.load(original / "outputs.npz")
-    unclip = 10 * metrics(tmp_path)[0]["grad_norm"]
+    first, reference = tensors(folder / "model.ckpt-1"), np.load(original / "outputs.npz")
+    unclip = 10 * metrics(folder)[0]["grad_norm"]
     gradients = {k.removeprefix("grad/"): reference[k] for k in reference if k.startswith("grad/")}
     assert len(gradients) >= 30
     ours = {name: first[f"{name}/adam_m"] * unclip for name in gradients}
     assert_same_tensors(ours, gradients, TOLERANCE / 10)
 
-    scores, final = eval_results(tmp_path), expected(original)["before_update"][10]
+    scores, final = eval_results(folder), expected(original)["before_update"][10]
     for name in ("loss", "masked_lm_loss", "sentence_order_loss"):
         assert scores[name] == pytest.approx(final[name], abs=TOLERANCE)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_continues_the_originals_checkpoint_with_its_slots(original, engine, tmp_path):
+def test_continues_the_originals_checkpoint_with_its_slots(engine, tmp_path, monkeypatch):
+    """In micro-batches, and with transfers in small parts, neither of which may matter."""
+    monkeypatch.setattr(model_fn, "MAX_BYTES_PER_CALL", 100_000)
+    original = shared("parity/lamb" if engine == "estimator" else "parity/adamw_groups")
     copy_checkpoint(original, 5, tmp_path / "run")
-    repeat_run(original, tmp_path / "run", engine=engine)
+    repeat_run(original, tmp_path / "run", engine=engine, micro_batch_size=2)
     assert_matches_from(5, original, tmp_path / "run")
 
 
-@pytest.mark.parametrize("engine", ENGINES[:1])
-@pytest.mark.parametrize("is_first", [True, False])
-def test_a_run_changes_engine_at_a_checkpoint(engine, is_first, tmp_path):
+@pytest.mark.tensorflow
+@needs_estimator
+def test_a_run_changes_engine_at_a_checkpoint_and_back(repeated, tmp_path):
     original = shared("parity/lamb")
-    first, second = (engine, "distribute") if is_first else ("distribute", engine)
-    start = {"init_checkpoint": original / "model.ckpt-0", "save_checkpoints_steps": 5}
-    repeat_run(original, tmp_path / "first", engine=first, **start)
-    copy_checkpoint(tmp_path / "first", 5, tmp_path / "second")
-    repeat_run(original, tmp_path / "second", engine=second)
-    assert_matches_from(5, original, tmp_path / "second")
+    earlier = repeated(original, "estimator")
+    for step, engine in ((3, "distribute"), (6, "estimator")):
+        copy_checkpoint(earlier, step, folder := tmp_path / engine)
+        repeat_run(original, folder, engine=engine, save_checkpoints_steps=6)
+        assert_matches_from(step, original, folder)
+        earlier = folder
 
 
-def test_checkpoints_hold_all_that_the_original_restores(original, tmp_path):
-    repeat_run(original, tmp_path, num_train_steps=1)
-    ours = tf.train.load_checkpoint(tf.train.latest_checkpoint(str(tmp_path)))
+@pytest.mark.parametrize("engine", ENGINES)
+def test_checkpoints_hold_all_that_the_original_restores(original, engine, repeated):
+    ours = tf.train.load_checkpoint(tf.train.latest_checkpoint(str(repeated(original, engine))))
     theirs = tf.train.load_checkpoint(str(original / "model.ckpt-5"))
     for describe in ("get_variable_to_shape_map", "get_variable_to_dtype_map"):
         described = getattr(ours, describe)()
         shared_part = {k: v for k, v in described.items() if not k.startswith("albert_tpu/")}
         assert shared_part == getattr(theirs, describe)()
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-def test_micro_batches_and_transfers_in_small_parts_give_the_same_run(
-    engine, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(model_fn, "MAX_BYTES_PER_CALL", 100_000)
-    original = shared("parity/lamb")
-    start = original / "model.ckpt-0"
-    repeat_run(original, tmp_path, engine=engine, init_checkpoint=start, micro_batch_size=2)
-    assert_matches_from(0, original, tmp_path)

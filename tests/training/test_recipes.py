@@ -6,30 +6,30 @@ import shutil
 import numpy as np
 import pytest
 
-from albert_tpu.commands import pretrain, recipe_flags
 from albert_tpu.data.record_set import open_records
 from albert_tpu.runtime import tf
 from albert_tpu.training.engines.devices import Devices, has_estimator
-from albert_tpu.training.pacing import Pacing
-from albert_tpu.training.pretraining.from_text import pretrain as pretrain_only
 from albert_tpu.training.pretraining.task import PretrainingTask
-from albert_tpu.training.recipes import recipe_flags as recipe_flags_of
+from albert_tpu.training.recipes import recipe_flags
 from albert_tpu.training.step import Step
 from albert_tpu.training.supervision import time_keeper
 from albert_tpu.training.supervision.segment import Segment
 from tests.finetune import toy_tasks
 from tests.runs import (
-    SHORT_RUN,
     assert_same_tensors,
+    checked,
     events,
+    forget_steps_after,
     metrics,
+    pretrain_only,
     tensors,
     train,
     weights_and_slots,
     write_config,
 )
-from tests.support import command_line, run
+from tests.support import run
 
+pytestmark = pytest.mark.slow
 SMALL = {"train_batch_size": 8, "precision": "float32", "log_every_steps": 1, "num_workers": 1}
 # Each stage builds a graph, so two runs cover the four recipes.
 WITH_OTHER = {"cramming": "layer_drop", "two_lengths": "growth"}
@@ -43,13 +43,6 @@ def rates(folder):
     return [line["learning_rate"] for line in metrics(folder)]
 
 
-def forget_steps_after(step, folder):
-    for path in folder.glob("model.ckpt-*"):
-        number = path.name.split(".")[1].removeprefix("ckpt-")
-        if number.isdigit() and int(number) > step:
-            path.unlink()
-
-
 @pytest.fixture(scope="module")
 def pretrained(base_corpus, base_vocab, tmp_path_factory):
     """A recipe's run of `pretrain` without the export, made when first asked for."""
@@ -61,25 +54,20 @@ def pretrained(base_corpus, base_vocab, tmp_path_factory):
     def run_recipe(recipe, folder=None, **changes):
         folder = folder or home / recipe
         if changes or folder.parent != home or not folder.exists():
-            changes = flags | recipe_flags_of(WITH_OTHER[recipe]) | changes
+            changes = flags | recipe_flags(WITH_OTHER[recipe]) | changes
             if recipe == "cramming":
                 del changes["warmup_proportion"]
             else:
                 changes["short_share"] = 0.9
-            argv = command_line("pretrain", recipe=recipe, output_dir=folder, **changes)
-            pretrain_only(dict(recipe_flags.parse(argv, "", pretrain.GROUPS).given))
+            pretrain_only(recipe=recipe, output_dir=folder, **changes)
         return folder
 
     return run_recipe
 
 
-@pytest.mark.parametrize(
-    "recipe", [pytest.param("cramming", marks=pytest.mark.tensorflow), "two_lengths"]
-)
+@pytest.mark.parametrize("recipe", STAGES)
 def test_a_recipe_goes_through_its_stages_and_resumes_exactly(pretrained, recipe, tmp_path):
     folder = pretrained(recipe)
-    engine = json.loads((folder / "run.json").read_text())["settings"]["engine"]
-    assert engine == ("estimator" if has_estimator() else "distribute")
     announced = [e["message"] for e in events(folder, "notice") if "stage" in e["message"]]
     assert len(announced) == len(STAGES[recipe])
     assert all(map(str.__contains__, announced, STAGES[recipe]))
@@ -98,15 +86,16 @@ def test_the_ramp_and_the_triangle_fit_the_steps_given(pretrained):
     assert read == 4 * (2 + 4 + 6) + 8 * 8
 
 
-def test_the_second_length_has_a_second_warm_up(base_records, tmp_path):
-    flags = {"short_input_file": base_records, "short_share": 0.5, "num_train_steps": 16}
-    train(base_records, tmp_path / "run", num_warmup_steps=2, **flags).succeeded()
-    one_phase = [0, 4, 6, 5, 4, 3, 2, 1]
-    np.testing.assert_allclose(rates(tmp_path / "run"), np.array(one_phase * 2) / 800, rtol=1e-5)
+def test_each_length_has_a_schedule_of_its_own(pretrained):
+    found = np.array(rates(pretrained("two_lengths")))
+    short, long = [0, *np.arange(17, 0, -1) / 18], [1, 0.5]
+    np.testing.assert_allclose(found / found.max(), short + long, rtol=1e-5)
 
 
 def test_micro_batches_change_nothing(pretrained, tmp_path):
-    split = pretrained("cramming", tmp_path / "split", micro_batch_size=2)
+    split = shutil.copytree(pretrained("cramming"), tmp_path / "split")
+    forget_steps_after(12, split)
+    pretrained("cramming", split, micro_batch_size=2)
     ours, whole = (weights_and_slots(f / "model.ckpt-20") for f in (split, pretrained("cramming")))
     assert_same_tensors(ours, whole, 1e-4)
 
@@ -138,22 +127,28 @@ def test_a_run_is_not_continued_without_its_recipe(pretrained, base_corpus, tmp_
 def test_budgets_in_epochs_and_tokens(base_records, tmp_path):
     manifest = json.loads((base_records / "manifest.json").read_text())
     records = sum(shard["records"] for shard in manifest["train"])
-    flags = {"num_train_steps": None, "train_batch_size": 64, "num_warmup_steps": None}
-    flags |= {"warmup_proportion": 0.1}
-    train(base_records, tmp_path / "a", num_train_epochs=0.5, **flags).succeeded()
-    assert 0 <= metrics(tmp_path / "a")[-1]["epoch"] - 0.5 < 64 / records
+    flags = {"train_batch_size": 64, "warmup_proportion": 0.1}
+    flags["albert_config_file"] = write_config(tmp_path, num_hidden_layers=1)
+    course = checked(base_records, tmp_path / "a", num_train_epochs=0.5, **flags).course
+    assert course.pacing.last_step == np.ceil(0.5 * records / 64)
+
+    flags |= {"num_train_steps": None, "num_warmup_steps": None}
     outcome = train(base_records, tmp_path / "b", num_train_tokens=30_000, **flags).succeeded()
     tokens = open_records(str(base_records)).sample(records)["input_mask"].sum()
     steps = int(np.ceil(30_000 / (64 * tokens / records)))
     assert f"comes to {steps} steps" in outcome.stderr
-    assert metrics(tmp_path / "b")[-1]["step"] == steps
+    last = metrics(tmp_path / "b")[-1]
+    assert (last["step"], last["epoch"]) == (steps, steps * 64 / records)
 
 
 @pytest.mark.tensorflow
 def test_a_time_budget_ends_at_its_deadline_across_a_kill_and_repeats(
     base_records, tmp_path, monkeypatch
 ):
-    """On a clock of the test's own, by which steps take 1 s at first, and later 3 s."""
+    """On a clock of the test's own, by which steps take 1 s at first, and later 3 s.
+
+    With cramming's model and layer dropping, so that those too resume exactly on both engines.
+    """
 
     class Killed(Exception):
         pass
@@ -175,11 +170,14 @@ def test_a_time_budget_ends_at_its_deadline_across_a_kill_and_repeats(
     monkeypatch.setattr(time_keeper, "time", clock)
     monkeypatch.setattr(Segment, "after_steps", timed)
     flags = {"num_train_steps": None, "num_warmup_steps": None, "save_checkpoints_steps": 40}
-    flags |= {"learning_rate": 0.002}
+    flags |= {"learning_rate": 0.002, "recipe": "cramming", "layer_drop_theta": 0.5}
+    flags |= {"batch_ramp_share": 0, "schedule": "polynomial", "warmup_proportion": 0.025}
     folder = tmp_path / "run"
     with pytest.raises(Killed):
         train(base_records, folder, num_train_hours=0.1, **flags)
     train(base_records, folder, num_train_hours=0.1, **flags).succeeded()
+    engine = json.loads((folder / "run.json").read_text())["settings"]["engine"]
+    assert engine == ("estimator" if has_estimator() else "distribute")
     assert clock.now == pytest.approx(360, rel=0.02)
     assert max(rates(folder)) > 0.0019
     assert rates(folder)[-1] < 0.0001
@@ -189,15 +187,6 @@ def test_a_time_budget_ends_at_its_deadline_across_a_kill_and_repeats(
     last = f"model.ckpt-{metrics(folder)[-1]['step']}"
     assert rates(repeat) == rates(folder)
     assert_same_tensors(weights_and_slots(repeat / last), weights_and_slots(folder / last))
-
-
-def test_the_clock_and_the_steps_are_inverses():
-    pacing = Pacing(1000)
-    pacing.change(3, 10)
-    pacing.change(8, 70)
-    ticks = [0, 1, 2, *range(3, 53, 10), *range(53, 1100, 70)]
-    assert list(map(pacing.tick_at, range(len(ticks)))) == ticks
-    assert [pacing.step_at(t) for t in range(1000)] == np.searchsorted(ticks, range(1000)).tolist()
 
 
 def test_xla_is_checked_first_and_a_disagreement_stops_the_run(base_records, tmp_path, monkeypatch):
@@ -235,23 +224,3 @@ def test_the_numerics_check_computes_each_way_as_a_run_would(base_records, tmp_p
     assert train(base_records, tmp_path / "run", **flags).status == 3
     plain, reduced = ("float32", False, True, False), ("bfloat16", False, True, True)
     assert ways == [plain, plain, reduced, reduced, ("float32", True, False, False)]
-
-
-def test_refusals(base_records, tmp_path):
-    folder, own = tmp_path / "run", tmp_path / "own.json"
-    train(base_records, folder, recipe="craming").refused("cramming, fast, growth")
-    train(base_records, folder, num_train_hours=1).refused(
-        "--num_train_hours and --num_train_steps"
-    )
-    train(base_records, folder, num_train_hours=1, num_train_steps=None).refused(
-        "--warmup_proportion"
-    )
-    train(base_records, folder, layer_drop_theta=0.5).refused("--norm_first")
-    train(base_records, folder, recipe="growth", share_layers=False).refused("2 groups")
-    train(base_records, folder, recipe="two_lengths").refused("--short_input_file")
-    untimed = dict.fromkeys(SHORT_RUN) | {"repeat_budget_of": tmp_path}
-    train(base_records, folder, **untimed).refused("--num_train_hours")
-    for flags, mention in (({"ngrm": 1}, "ngrm"), ({"clip_norm": "big"}, "a number")):
-        own.write_text(json.dumps({"flags": flags, "format_version": 1}))
-        train(base_records, folder, recipe=own).refused(own, mention)
-    assert not folder.exists()

@@ -1,5 +1,6 @@
 """Bad input is named before training, and leaves no output."""
 
+import json
 import shutil
 
 import numpy as np
@@ -8,7 +9,14 @@ import pytest
 from albert_tpu.model.checkpoint import write_checkpoint
 from albert_tpu.training.engines.devices import has_estimator
 from albert_tpu.training.pretraining import run as pretraining
-from tests.runs import assert_same_tensors, tensors, train, weights_and_slots, write_config
+from tests.runs import (
+    SHORT_RUN,
+    assert_same_tensors,
+    checked,
+    train,
+    weights_and_slots,
+    write_config,
+)
 from tests.support import as_text, base_documents, run
 
 
@@ -50,18 +58,11 @@ def test_a_config_smaller_than_the_ids_of_records_without_a_manifest(
     refuse("250", bare, records=bare, config={"vocab_size": 250})
 
 
-def test_a_config_larger_than_the_vocabulary_trains_with_a_notice(base_records, tmp_path):
-    outcome = train(base_records, tmp_path / "run", config={"vocab_size": 384}).succeeded()
-    assert "ids 300 to 383 stay unused" in outcome.stderr
-    # An id that is never a target has its bias only ever pushed down.
-    bias = tensors(tmp_path / "run/model.ckpt-5")["cls/predictions/output_bias"]
-    assert bias[300:].max() < 0 < bias[:300].max()
-
-
 def test_another_vocabulary_of_the_same_size(refuse, other_vocab):
     refuse("built with another vocabulary", other_vocab, spm_model_file=other_vocab)
 
 
+@pytest.mark.slow
 def test_another_vocabulary_beside_the_weights(refuse, other_vocab, trained, tmp_path):
     start = shutil.copytree(trained, tmp_path / "start")
     shutil.copy(other_vocab, start)
@@ -124,24 +125,27 @@ def test_the_estimator_where_it_is_missing(refuse):
     refuse("TensorFlow 2.15", "--engine=distribute", engine="estimator")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["", "model.ckpt-5", "model.ckpt-5.index", "model.ckpt-5.data-00000-of-00001"]
 )
 def test_every_way_to_name_a_checkpoint_gives_its_weights(base_records, trained, tmp_path, name):
-    outcome = train(
-        base_records,
-        tmp_path / "run",
-        init_checkpoint=trained / name,
-        albert_config_file=None,
-        num_train_steps=1,
-        keep_checkpoint_max=0,
-    ).succeeded()
+    stored = weights_and_slots(trained / "model.ckpt-5")
+    loaded = checked(base_records, tmp_path / "run", init_checkpoint=trained / name).loaded_weights
+    assert_same_tensors(loaded, {k: array for k, array in stored.items() if "/adam_" not in k})
+
+
+@pytest.mark.slow
+def test_a_new_run_takes_the_weights_but_not_the_moments(base_records, trained, tmp_path):
+    flags = {"init_checkpoint": trained, "albert_config_file": None, "keep_checkpoint_max": 0}
+    outcome = train(base_records, tmp_path / "run", **flags).succeeded()
     assert "Loaded 32 of 32 tensors" in outcome.stderr
     expected = weights_and_slots(trained / "model.ckpt-5")
     expected |= {name: 0 * array for name, array in expected.items() if "/adam_" in name}
     assert_same_tensors(weights_and_slots(tmp_path / "run/model.ckpt-0"), expected)
 
 
+@pytest.mark.slow
 def test_checkpoints_that_would_leave_random_weights(refuse, trained, tmp_path):
     refuse("--init_checkpoint is empty", init_checkpoint="")
     refuse(
@@ -156,6 +160,7 @@ def test_checkpoints_that_would_leave_random_weights(refuse, trained, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_run_is_not_continued_with_another_shape(base_records, trained, tmp_path):
     folder = shutil.copytree(trained, tmp_path / "run")
     before = {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
@@ -164,9 +169,24 @@ def test_a_run_is_not_continued_with_another_shape(base_records, trained, tmp_pa
     assert {p.name: p.read_bytes() for p in folder.iterdir() if p.name != ".lock"} == before
 
 
+@pytest.mark.slow
 def test_a_pod_refuses_every_local_path_before_connecting(refuse, trained, monkeypatch):
     monkeypatch.setattr(pretraining, "open_devices", lambda *_: pytest.fail("It connected."))
     pod = {"use_tpu": True, "tpu_name": "pod", "num_tpu_cores": 32, "train_batch_size": 48}
     mentions = ("--input_file=", "--output_dir=", "--init_checkpoint=", "4 hosts", "Use 32 or 64")
     refuse(*mentions, init_checkpoint=trained, **pod)
     refuse("Write gs://bucket/x", records="gs:/bucket/x", **pod)
+
+
+def test_recipes_and_budgets_that_cannot_work(refuse, tmp_path):
+    refuse("cramming, fast, growth", recipe="craming")
+    refuse("--num_train_hours and --num_train_steps", num_train_hours=1)
+    refuse("--warmup_proportion", num_train_hours=1, num_train_steps=None)
+    refuse("--norm_first", layer_drop_theta=0.5)
+    refuse("2 groups", recipe="growth", share_layers=False)
+    refuse("--short_input_file", recipe="two_lengths")
+    refuse("--num_train_hours", **dict.fromkeys(SHORT_RUN), repeat_budget_of=tmp_path)
+    own = tmp_path / "own.json"
+    for flags, mention in (({"ngrm": 1}, "ngrm"), ({"clip_norm": "big"}, "a number")):
+        own.write_text(json.dumps({"flags": flags, "format_version": 1}))
+        refuse(own, mention, recipe=own)

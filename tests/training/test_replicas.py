@@ -39,33 +39,35 @@ import json, sys
 from albert_tpu.commands import main
 sys.exit(max(map(main, json.load(sys.stdin))))
 """
-# (replicas, batch, micro-batch). A batch of 16 holds each record twice, so its mean is the same.
-LAYOUTS = [(8, 8, 1), (8, 16, 1), (4, 8, 2), (4, 8, 1), (2, 8, 4), (2, 8, 2)]
+# Each replica's step is traced apart, so each count of replicas comes once.
+LAYOUTS = [
+    ("lamb", 8, {"micro_batch_size": 1}),
+    ("lamb", 4, {"micro_batch_size": 1, "pack": True}),
+    ("adamw_groups", 2, {"micro_batch_size": 4, "do_eval": True, "eval_batch_size": 5}),
+]
 
 
 def parity_flags(original, folder):
     return flags_of(original, folder) | {"init_checkpoint": original / "model.ckpt-0"}
 
 
-@pytest.mark.parametrize(("name", "layouts"), [("lamb", LAYOUTS), ("adamw_groups", LAYOUTS[-1:])])
-def test_replicas_with_and_without_accumulation(name, layouts, tmp_path):
-    original, lines = shared(f"parity/{name}"), []
-    for number, (replicas, batch, micro) in enumerate(layouts):
-        flags = parity_flags(original, tmp_path / str(number))
-        flags |= {"num_cpu_devices": replicas, "train_batch_size": batch, "micro_batch_size": micro}
-        flags |= {"do_eval": replicas == 2, "eval_batch_size": 5}
-        flags |= {"pack": (replicas, micro) == (4, 1)}
-        lines.append(command_line("run_pretraining", **flags))
+@pytest.mark.slow
+def test_replicas_with_and_without_accumulation(tmp_path):
+    lines = []
+    for name, replicas, layout in LAYOUTS:
+        flags = parity_flags(shared(f"parity/{name}"), tmp_path / str(replicas)) | layout
+        lines.append(command_line("run_pretraining", num_cpu_devices=replicas, **flags))
     # The CPU can be split only in a process where TensorFlow has not yet started.
     subprocess.run([sys.executable, "-c", RUN_ALL], input=json.dumps(lines), text=True, check=True)
-    for number, (replicas, _, _) in enumerate(layouts):
-        folder = tmp_path / str(number)
+    for name, replicas, _ in LAYOUTS:
+        original, folder = shared(f"parity/{name}"), tmp_path / str(replicas)
         assert json.loads((folder / "run.json").read_text())["facts"]["replicas"] == replicas
         assert_matches_from(0, original, folder)
     final_loss = expected(original)["before_update"][10]["loss"]
     assert eval_results(folder)["loss"] == pytest.approx(final_loss, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow
 def test_two_processes_under_mpirun(tmp_path):
     if not shutil.which("mpirun"):
@@ -120,15 +122,22 @@ def statuses(workers, seconds=300):
             worker.kill()
 
 
+@pytest.mark.slow
 def test_a_lost_or_stopped_worker_ends_the_job_and_a_restart_gives_the_unbroken_result(
     base_records, tmp_path, start_two_workers
 ):
-    config = write_config(tmp_path, hidden_dropout_prob=0.1)
+    config = write_config(tmp_path, hidden_dropout_prob=0.1, num_hidden_layers=1)
     flags = SHORT_RUN | {"albert_config_file": config, "input_file": base_records}
     flags |= {"num_train_steps": 60, "save_checkpoints_steps": 5, "keep_checkpoint_max": 0}
-    unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
-    for status, output in statuses(start_two_workers(output_dir=unbroken, **flags)):
-        assert status == 0, output
+    flags |= {"eval_every_steps": 0}
+    stopped, broken = tmp_path / "stopped", tmp_path / "broken"
+
+    workers = start_two_workers(output_dir=stopped, held_at=50, **flags)
+    wait_for_step(40, stopped, workers[0])
+    workers[1].terminate()
+    for status, output in statuses(workers):
+        assert status == 75, output
+        assert f"step {max(saved_steps(str(stopped)))} saved" in output
 
     chief, worker = start_two_workers(output_dir=broken, held_at=20, **flags)
     wait_for_step(10, broken, chief)
@@ -137,22 +146,16 @@ def test_a_lost_or_stopped_worker_ends_the_job_and_a_restart_gives_the_unbroken_
     assert status == 75, output
     assert "Lost contact" in output
 
-    workers = start_two_workers(output_dir=broken, held_at=50, **flags)
-    wait_for_step(25, broken, workers[0])
-    workers[1].terminate()
-    for status, output in statuses(workers):
-        assert status == 75, output
-        assert f"step {max(saved_steps(str(broken)))} saved" in output
-    alone = shutil.copytree(broken, tmp_path / "alone")
-
     for status, output in statuses(start_two_workers(output_dir=broken, **flags)):
         assert status == 0, output
-    assert_same_tensors(tensors(broken / "model.ckpt-60"), tensors(unbroken / "model.ckpt-60"))
+    # Up to there, the first job was unbroken.
+    assert_same_tensors(tensors(broken / "model.ckpt-40"), tensors(stopped / "model.ckpt-40"))
     assert [line["step"] for line in metrics(broken)] == list(range(1, 61))
 
+    # It goes on in one process.
     del flags["input_file"]
-    train(base_records, alone, **flags).succeeded()
-    assert_same_tensors(*(weights_and_slots(f / "model.ckpt-60") for f in (alone, unbroken)), 1e-3)
+    train(base_records, stopped, **flags).succeeded()
+    assert_same_tensors(*(weights_and_slots(f / "model.ckpt-60") for f in (stopped, broken)), 1e-3)
 
 
 def test_the_replicas_of_a_pod_read_disjoint_rows_that_cover_the_epoch():

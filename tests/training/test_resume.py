@@ -12,12 +12,13 @@ import pytest
 
 from albert_tpu.model.checkpoint import saved_steps
 from albert_tpu.runtime import tf
-from albert_tpu.training.engines.devices import has_estimator
 from albert_tpu.training.supervision.segment import Segment
 from tests.runs import (
     SHORT_RUN,
     assert_same_tensors,
+    forget_steps_after,
     metrics,
+    needs_estimator,
     tensors,
     train,
     training_command,
@@ -27,6 +28,7 @@ from tests.runs import (
 )
 from tests.support import run
 
+pytestmark = pytest.mark.slow
 STEPS = 120
 FLAGS = {
     "num_train_steps": STEPS,
@@ -52,7 +54,8 @@ class Setup:
             max_seq_length=64,
             masking="dynamic",
         ).succeeded()
-        config = write_config(folder, hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
+        dropout = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
+        config = write_config(folder, num_hidden_layers=1, **dropout)
         self.flags = FLAGS | {"albert_config_file": config}
         self.train(self.unbroken).succeeded()
 
@@ -67,9 +70,7 @@ class Setup:
 
     def copy_until(self, step, folder):
         shutil.copytree(self.unbroken, folder)
-        for later in range(step + 5, STEPS + 1, 5):
-            for path in folder.glob(f"model.ckpt-{later}.*"):
-                path.unlink()
+        forget_steps_after(step, folder)
 
     def assert_same_end(self, folder):
         last = f"model.ckpt-{STEPS}"
@@ -88,29 +89,21 @@ def setup(base_corpus, base_vocab, tmp_path_factory):
 
 
 @pytest.mark.tensorflow
-def test_killed_at_random_moments_and_while_saving(setup, tmp_path):
-    folder, rng = tmp_path / "run", random.Random()
-    for step, while_saving in ((15, True), (45, False), (70, False), (85, True)):
-        with setup.start(folder, {"held_at": step + 10}) as process:
-            wait_for_step(step, folder, process)
-            if while_saving:
-                wait_until(lambda: any("-model.ckpt" in n for n in os.listdir(folder)), process)
-            else:
-                time.sleep(rng.uniform(0, 0.05))
-            process.kill()
-    assert max(saved_steps(str(folder))) < STEPS
-    setup.train(folder).succeeded()
-    setup.assert_same_end(folder)
-
-
-@pytest.mark.parametrize(
-    "number", [pytest.param(signal.SIGTERM, marks=pytest.mark.tensorflow), signal.SIGINT]
-)
-def test_a_signal_saves_and_exits_75(setup, tmp_path, number):
+def test_killed_while_saving_and_at_a_random_moment_and_then_terminated(setup, tmp_path):
     folder = tmp_path / "run"
-    with setup.start(folder, {"held_at": 20}) as process:
-        wait_for_step(10, folder, process)
-        process.send_signal(number)
+    with setup.start(folder, {"held_at": 25}) as process:
+        wait_for_step(15, folder, process)
+        wait_until(lambda: any("-model.ckpt" in name for name in os.listdir(folder)), process)
+        process.kill()
+    # Most likely between this step's checkpoint and its evaluation.
+    with setup.start(folder, {"held_at": 80}) as process:
+        wait_for_step(70, folder, process)
+        time.sleep(random.uniform(0, 0.05))
+        process.kill()
+
+    with setup.start(folder, {"held_at": 95}) as process:
+        wait_for_step(85, folder, process)
+        process.terminate()
         process.stdin.close()
         output = process.stderr.read()
     assert process.returncode == 75, output
@@ -122,7 +115,7 @@ def test_a_signal_saves_and_exits_75(setup, tmp_path, number):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.skipif(not has_estimator(), reason="TPUEstimator needs TensorFlow 2.15")
+@needs_estimator
 def test_the_estimator_does_not_start_again_unseen_after_losing_a_worker(
     base_records, tmp_path, monkeypatch
 ):
@@ -134,20 +127,21 @@ def test_the_estimator_does_not_start_again_unseen_after_losing_a_worker(
         return next_trip(segment, longest)
 
     monkeypatch.setattr(Segment, "next_trip", losing_a_worker_once)
-    outcome = train(base_records, tmp_path)
+    outcome = train(base_records, tmp_path / "run", config={"num_hidden_layers": 1})
     assert outcome.status == 75
     assert "Lost the devices" in outcome.stderr
 
 
-@pytest.mark.parametrize("suffix", ["data-00000-of-00001", "index"])
-def test_a_torn_checkpoint_falls_back_to_the_one_before(setup, tmp_path, suffix):
+def test_torn_checkpoints_fall_back_to_the_one_before(setup, tmp_path):
     folder = shutil.copytree(setup.unbroken, tmp_path / "run")
-    torn = folder / f"model.ckpt-{STEPS}.{suffix}"
-    os.truncate(torn, torn.stat().st_size // 2)
+    torn = [folder / "model.ckpt-120.data-00000-of-00001", folder / "model.ckpt-115.index"]
+    for path in torn:
+        os.truncate(path, path.stat().st_size // 2)
     outcome = setup.train(folder).succeeded()
-    assert f"model.ckpt-{STEPS} is damaged" in outcome.stderr
-    assert (folder / f"damaged-1.{torn.name}").exists()
-    assert f"Falling back to step {STEPS - 5}" in outcome.stderr
+    for path in torn:
+        assert f"{path.stem} is damaged" in outcome.stderr
+        assert (folder / f"damaged-1.{path.name}").exists()
+    assert "Falling back to step 110" in outcome.stderr
     setup.assert_same_end(folder)
 
 
@@ -159,7 +153,7 @@ def test_a_run_with_no_whole_checkpoint_is_not_started_afresh(setup, tmp_path):
     assert saved_steps(str(tmp_path / "run")) == [0, 5]
 
 
-def test_a_full_disk_loses_nothing(setup, tmp_path):
+def test_a_full_disk_loses_nothing_and_ctrl_c_saves(setup, tmp_path, monkeypatch):
     folder = tmp_path / "run"
     setup.copy_until(100, folder)
     room = (folder / "model.ckpt-100.data-00000-of-00001").stat().st_size - 1000
@@ -172,10 +166,20 @@ def test_a_full_disk_loses_nothing(setup, tmp_path):
     assert process.returncode == 2, output
     assert "Traceback" not in output
     assert saved_steps(str(folder)) == list(range(0, 101, 5))
+
+    def with_ctrl_c(segment, longest, next_trip=Segment.next_trip):
+        if segment.step == 106:
+            signal.raise_signal(signal.SIGINT)
+        return next_trip(segment, longest)
+
+    monkeypatch.setattr(Segment, "next_trip", with_ctrl_c)
+    outcome = setup.train(folder)
+    assert (outcome.status, max(saved_steps(str(folder)))) == (75, 107)
+    assert "step 107 saved" in outcome.stderr
     setup.train(folder).succeeded()
     setup.assert_same_end(folder)
 
 
 def test_another_seed_gives_another_run(setup, tmp_path):
-    setup.train(tmp_path / "run", random_seed=1, num_train_steps=1).succeeded()
+    setup.train(tmp_path / "run", random_seed=1, num_train_steps=1, eval_every_steps=0).succeeded()
     assert metrics(tmp_path / "run")[0]["loss"] != metrics(setup.unbroken)[0]["loss"]

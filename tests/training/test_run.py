@@ -32,6 +32,7 @@ from tests.runs import (
 )
 from tests.support import as_text, base_documents, run
 
+pytestmark = pytest.mark.slow
 FLAGS = {
     "num_train_steps": 12,
     "num_warmup_steps": 2,
@@ -132,14 +133,10 @@ def test_scores_count_each_held_out_record_once_as_numpy_does(finished, base_rec
     assert scores.keys() >= {"loss", "sentence_order_accuracy", "unigram_entropy", "context_gain"}
 
 
-def test_evaluating_alone_gives_the_same_scores_at_any_batch_size(finished, base_records):
+def test_evaluating_alone_at_any_batch_size_gives_the_same_scores_and_keeps_the_best(
+    finished, base_records
+):
     expected = eval_results(finished)
-    train(base_records, finished, do_train=False, do_eval=True, eval_batch_size=5).succeeded()
-    assert (finished / "eval_results.txt").read_text().count("global_step") == 3
-    assert eval_results(finished) == pytest.approx(expected, abs=1e-5)
-
-
-def test_the_best_checkpoint_is_the_one_scored_and_is_remembered(finished, base_records):
     scored = [line for line in metrics(finished) if "eval_loss" in line]
     best = max(scored, key=lambda line: line["eval_masked_lm_accuracy"])
     record = json.loads((finished / "best.json").read_text())
@@ -148,8 +145,10 @@ def test_the_best_checkpoint_is_the_one_scored_and_is_remembered(finished, base_
 
     for score, expected_step in ((1.0, best["step"]), (-1.0, 12)):
         (finished / "best.json").write_text(json.dumps(record | {"score": score}))
-        train(base_records, finished, do_train=False, do_eval=True).succeeded()
+        train(base_records, finished, do_train=False, do_eval=True, eval_batch_size=5).succeeded()
+        assert eval_results(finished) == pytest.approx(expected, abs=1e-5)
         assert tensors(finished / "model.ckpt-best")["global_step"] == expected_step
+    assert (finished / "eval_results.txt").read_text().count("global_step") == 4
     assert_same_tensors(
         weights_and_slots(finished / "model.ckpt-best"),
         weights_and_slots(finished / "model.ckpt-12"),
@@ -191,19 +190,19 @@ def test_an_evaluator_waits_for_a_checkpoint_but_not_for_ever(finished, base_rec
         for path in sorted(finished.glob("model.ckpt-12.*")):
             path.rename(folder / path.name)
 
-    threading.Timer(1.5, publish).start()
+    threading.Timer(0.9, publish).start()
     train(base_records, folder, eval_wait_secs=600, **flags).succeeded()
     assert eval_results(folder) == pytest.approx(eval_results(finished))
 
 
-@pytest.mark.tensorflow
 def test_a_finished_run_is_left_alone_or_extended(finished, base_records):
     before = metrics(finished)
     outcome = train(base_records, finished, **FLAGS).succeeded()
     assert "Raise --num_train_steps" in outcome.stderr
     assert metrics(finished) == before
 
-    train(base_records, finished, **(FLAGS | {"num_train_steps": 15})).succeeded()
+    longer = FLAGS | {"num_train_steps": 15, "eval_every_steps": 0}
+    train(base_records, finished, **longer).succeeded()
     lines = metrics(finished)
     assert lines[:12] == before
     assert [line["learning_rate"] for line in lines[12:]] == pytest.approx(
@@ -229,7 +228,6 @@ def test_a_second_process_is_refused(finished, base_records):
     assert saved_steps(str(finished)) == [8, 10, 12]
 
 
-@pytest.mark.tensorflow
 def test_a_bucket_serves_for_records_and_run(finished, base_records, monkeypatch):
     files.make_dirs("ram://bucket/records")
     for path in base_records.iterdir():
@@ -256,7 +254,7 @@ def test_a_bucket_serves_for_records_and_run(finished, base_records, monkeypatch
         run("run_pretraining", **flags).refused("is in use by process")
 
 
-def test_records_without_a_sentence_task_train_and_leave_its_head_alone(base_vocab, tmp_path):
+def test_a_model_may_have_a_head_and_ids_that_the_records_do_not_use(base_vocab, tmp_path):
     (tmp_path / "text.txt").write_text(as_text([line] for d in base_documents() for line in d))
     run(
         "create_pretraining_data",
@@ -267,7 +265,8 @@ def test_records_without_a_sentence_task_train_and_leave_its_head_alone(base_voc
         dupe_factor=1,
         sentence_order=False,
     ).succeeded()
-    train(tmp_path / "records", tmp_path / "run", precision="auto").succeeded()
+    flags = {"precision": "auto", "config": {"vocab_size": 384}}
+    outcome = train(tmp_path / "records", tmp_path / "run", **flags).succeeded()
     for line in metrics(tmp_path / "run"):
         assert "sentence_order_loss" not in line
         assert line["loss"] == pytest.approx(line["masked_lm_loss"])
@@ -275,6 +274,10 @@ def test_records_without_a_sentence_task_train_and_leave_its_head_alone(base_voc
     np.testing.assert_array_equal(
         first["bert/pooler/dense/kernel"], last["bert/pooler/dense/kernel"]
     )
+    assert "ids 300 to 383 stay unused" in outcome.stderr
+    # An id that is never a target has its bias only ever pushed down.
+    bias = last["cls/predictions/output_bias"]
+    assert bias[300:].max() < 0 < bias[:300].max()
 
 
 def test_a_preset_and_auto_values_follow_the_records_and_the_batch(base_records, tmp_path):

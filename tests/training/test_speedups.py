@@ -20,7 +20,6 @@ from albert_tpu.training.settings import Execution
 from albert_tpu.training.step import Step
 from tests.small_model import MASK_ID, as_tensors, random_batch, random_weights, small_config
 
-pytestmark = pytest.mark.tensorflow
 WITH_DROPOUT = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
 PER_TOKEN = ("input_ids", "segment_ids", "position_ids", "example_ids")
 
@@ -115,11 +114,14 @@ def test_packing_takes_several_micro_batches_of_a_useful_size(length, rows):
     assert choose_micro_batch(config, 64, (length, 20), Execution(pack=True), devices) == rows
 
 
+@pytest.mark.slow
+@pytest.mark.tensorflow
 def test_fused_kernels_give_the_plain_losses_and_gradients():
     config, batch = small_config(**WITH_DROPOUT), random_batch()
     assert_close(one_step(config, batch, fuse=True)[0], one_step(config, batch)[0], 1e-5)
 
 
+@pytest.mark.slow
 def test_written_gradients_work_in_bfloat16_inside_branches_and_loops(monkeypatch):
     # As a CPU's bfloat16 run sets them. They decide where sums round, and outlast earlier tests.
     tf.config.optimizer.set_experimental_options(

@@ -13,7 +13,6 @@ from tests.numpy_albert import NumpyAlbert
 from tests.runs import assert_same_tensors
 from tests.small_model import MASK_ID, as_tensors, random_batch, random_weights, small_config
 
-pytestmark = pytest.mark.tensorflow
 TOKEN_COUNTS = np.arange(30) * 1000.0
 
 
@@ -40,6 +39,7 @@ class Trainer:
         return {name: self[name] for name in self.variables if name.startswith(("bert", "cls"))}
 
 
+@pytest.mark.tensorflow
 def test_measures_equal_numpy():
     config, batch = small_config(), random_batch()
     model = NumpyAlbert(config, random_weights(config))
@@ -158,6 +158,7 @@ def test_a_spike_is_six_deviations_above_recent_steps(
     assert trainer[state.SPIKE_WINDOW][-1, 0] == pytest.approx(usual.loss)
 
 
+@pytest.mark.tensorflow
 def test_float16_halves_its_loss_scale_until_the_gradient_is_finite_and_right():
     trainer = Trainer(dtype=tf.float16, start={state.LOSS_SCALE: np.float32(2**24)})
     overflows = 0

@@ -4,14 +4,13 @@ import collections
 
 import pytest
 
+from albert_tpu.model.checkpoint import write_checkpoint
+from albert_tpu.model.config import AlbertConfig
 from albert_tpu.runtime import tf
-from albert_tpu.training.engines.devices import has_estimator
-from tests.runs import train
+from tests.runs import BASE_CONFIG, needs_estimator, train
+from tests.small_model import random_weights
 
-pytestmark = [
-    pytest.mark.tensorflow,
-    pytest.mark.skipif(not has_estimator(), reason="TPUEstimator needs TensorFlow 2.15"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.tensorflow, needs_estimator]
 HOSTS, CORES = 32, 256
 CONFIG = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
 # The rewrite for the TPU replaces these before it looks for kernels.
@@ -61,7 +60,9 @@ def build(records, folder, *, evaluating=False, accelerator="v2-256"):
     flags |= {"shared_mounts": "/", "precision": "auto", "config": CONFIG}
     flags |= {"train_batch_size": 1024, "micro_batch_size": 2, "pack": True}
     if evaluating:
-        train(records, folder, config=CONFIG, num_train_steps=1).succeeded()
+        weights = random_weights(AlbertConfig(**BASE_CONFIG))
+        folder.mkdir()
+        write_checkpoint(str(folder / "model.ckpt-1"), weights)
         flags |= {"do_train": False, "do_eval": True}
     with pytest.MonkeyPatch.context() as patch, pytest.raises(GraphBuilt) as built:
         patch.setattr(tpu_system_metadata, "_query_tpu_system_metadata", fake_pod)
