@@ -13,8 +13,8 @@ from albert_tpu.commands import run_pretraining as run_pretraining_command
 from albert_tpu.errors import Faults
 from albert_tpu.model.checkpoint import Checkpoint, saved_steps
 from albert_tpu.training.engines.devices import has_estimator
+from albert_tpu.training.pretrain import pretrain
 from albert_tpu.training.pretraining import preflight
-from albert_tpu.training.pretraining.from_text import pretrain
 from albert_tpu.training.settings import PretrainingRun
 from tests.support import command_line, run
 

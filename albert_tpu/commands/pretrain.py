@@ -83,15 +83,13 @@ def run(argv: Sequence[str]) -> None:
     given = recipe_flags.parse(argv, __doc__, GROUPS).given
     from albert_tpu.export.exporter import export_model
     from albert_tpu.model.pretrained import open_pretrained
-    from albert_tpu.training.phonemes.choices import is_for_phonemes
-    from albert_tpu.training.phonemes.run import pretrain_on_phonemes
-    from albert_tpu.training.pretraining.from_text import pretrain
+    from albert_tpu.training.pretrain import pretrain
 
     folder = given["output_dir"]
     destination = Destination(os.path.join(folder, "export"), "--output_dir")
     if files.exists(destination.folder):
         destination.check()
-    (pretrain_on_phonemes if is_for_phonemes(given) else pretrain)(dict(given))
+    pretrain(dict(given))
     with log_to_file(os.path.join(folder, run_files.LOG)):
         log.info("")
         export_model(open_pretrained(folder), destination, "savedmodel", reuse=True)

@@ -45,13 +45,15 @@ def recipe_warnings(recipe: Recipe, start_step: int = 0) -> list[str]:
             f"The run ends at step {steps:,}, before its warm-up of {warmup:,} steps does, so it "
             f"never reaches the peak rate. Use --num_warmup_steps={(steps - start_step) // 10}."
         )
-    if not recipe.peak_rate:
+    if not recipe.learning_rate:
         warnings.append("--learning_rate is 0, so nothing is learned.")
     return [warning for warning in warnings if warning]
 
 
 def _rate_warning(recipe: Recipe) -> str | None:
-    batch, rate = recipe.train_batch_size, recipe.peak_rate
+    batch, rate = recipe.train_batch_size, recipe.learning_rate
+    if rate == "auto":
+        return None
     advised = scaling.learning_rate_for(batch)
     is_published = rate == scaling.PUBLISHED_LEARNING_RATE and recipe.initial_weights == "original"
     if recipe.optimizer != "lamb":

@@ -155,12 +155,6 @@ class Recipe(Settings):
         steps_left = max(0, self.train_steps - self.start_warmup_step)
         return scaling.warmup_steps_for(self.train_batch_size, steps_left)
 
-    @property
-    def peak_rate(self) -> float:
-        if self.learning_rate == "auto":
-            return scaling.learning_rate_for(self.train_batch_size)
-        return self.learning_rate
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Execution(Settings):

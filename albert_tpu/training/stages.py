@@ -76,13 +76,17 @@ def plan_course(
         recipe, steps = dataclasses.replace(recipe, num_train_steps=total), total
         warmup = recipe.warmup_steps if share is None else math.ceil(total * share)
         recipe = dataclasses.replace(recipe, num_warmup_steps=warmup)
-    if recipe.learning_rate == "auto":
-        recipe = dataclasses.replace(recipe, learning_rate=automatic_rate(recipe, config, steps))
+    if (rate := recipe.learning_rate) == "auto":
+        rate = automatic_rate(recipe, config, steps)
+    recipe = dataclasses.replace(recipe, learning_rate=rate)
+    schedule = Schedule(
+        rate, total, warmup, recipe.start_warmup_step, recipe.poly_power, recipe.schedule
+    )
     layer_drop = None
     if staging.layer_drop_theta < 1:
         decay_ticks = max(total * staging.layer_drop_decay, 1e-9)
         layer_drop = LayerDrop(staging.layer_drop_theta, decay_ticks, recipe.random_seed)
-    return Course(recipe, pacing, _stages(recipe, staging, config, total, warmup), layer_drop)
+    return Course(recipe, pacing, _stages(recipe, staging, config, schedule), layer_drop)
 
 
 def automatic_rate(recipe: Recipe, config: AlbertConfig, steps: int) -> float:
@@ -149,7 +153,7 @@ def _pacing(
     )
 
     def is_enough(steps: int) -> bool:
-        stages = _stages(recipe, staging, config, steps, 0)
+        stages = _stages(recipe, staging, config, Schedule(0.0, steps))
         ends = [*(stage.start for stage in stages[1:]), steps]
         read = sum(
             (end - stage.start) * stage.batch_size * mean_lengths[stage.is_short]
@@ -176,25 +180,16 @@ def _stairs(values: list[int], total: int, share: float) -> dict[int, int]:
     return {round(end * n / max(1, len(values) - 1)): value for n, value in enumerate(values)}
 
 
-def _stages(
-    recipe: Recipe, staging: Staging, config: AlbertConfig, total: int, warmup: int
-) -> list[Stage]:
+def _stages(recipe: Recipe, staging: Staging, config: AlbertConfig, whole: Schedule) -> list[Stage]:
+    total = whole.total_steps
     batches = _stairs(staging.batch_sizes(recipe.train_batch_size), total, staging.batch_ramp_share)
     depths = _stairs(staging.layer_counts(config.num_hidden_layers), total, staging.growth_share)
     long_from = _short_ticks(recipe, staging, total)
-    whole = Schedule(
-        recipe.peak_rate,
-        total,
-        warmup,
-        recipe.start_warmup_step,
-        recipe.poly_power,
-        recipe.schedule,
-    )
     # Each length has a schedule of its own, as in You et al., arXiv 1904.00962.
     short = long = whole
     if long_from:
         short = dataclasses.replace(whole, total_steps=long_from)
-        second_warmup = min(warmup, (total - long_from) // 4)
+        second_warmup = min(whole.warmup_steps, (total - long_from) // 4)
         long = dataclasses.replace(
             whole, warmup_start=long_from, warmup_steps=second_warmup, origin=long_from
         )

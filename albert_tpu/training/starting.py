@@ -68,8 +68,9 @@ def engines_on(devices: Devices) -> Callable[[Step], Engine]:
 
     def engine_for(step: Step) -> Engine:
         if step not in latest:
-            latest.clear()
-            gc.collect()
+            if latest:
+                latest.clear()
+                gc.collect()
             latest[step] = start_engine(step, devices)
         return latest[step]
 

@@ -19,7 +19,7 @@ from albert_tpu.model.config import load_config
 from albert_tpu.runtime import tf
 from albert_tpu.text.phonemes.inventory import PhonemeTokenizer
 from albert_tpu.training.engines.devices import has_estimator
-from albert_tpu.training.phonemes.run import pretrain_on_phonemes
+from albert_tpu.training.pretrain import pretrain
 from tests import runs
 from tests.cloud.test_tpu_compile import without_network
 from tests.numpy_albert import NumpyAlbert, log_softmax
@@ -37,7 +37,7 @@ model_params: {vocab_size: 178, embedding_size: 16, hidden_size: 32, num_attenti
                intermediate_size: 64, num_hidden_layers: 2, max_position_embeddings: 64}
 """
 FLAGS = {"optimizer": "lamb", "learning_rate": 0.02, "poly_power": 1.0, "precision": "float32"}
-FLAGS |= {"eval_fraction": 0.2, "eval_every_steps": 0}
+FLAGS |= {"phonemes": True, "eval_fraction": 0.2, "eval_every_steps": 0}
 
 # What StyleTTS 2 does with the folder, but refusing names that the model lacks or needs.
 LOAD_AS_STYLETTS = """
@@ -124,13 +124,19 @@ def test_it_learns_the_words(trained):
 def test_a_run_resumes_exactly(source, tmp_path):
     flags = flags_for(source, tmp_path, num_train_steps=4, save_checkpoints_steps=2)
     flags |= {"engine": "estimator" if has_estimator() else "distribute"}
-    pretrain_on_phonemes(flags)
+    pretrain(flags)
     whole, written = runs.weights_and_slots(tmp_path / "model.ckpt-4"), runs.metrics(tmp_path)
     remove_checkpoint(str(tmp_path / "model.ckpt-4"))
-    pretrain_on_phonemes(flags)
+    pretrain(flags)
     runs.assert_same_tensors(runs.weights_and_slots(tmp_path / "model.ckpt-4"), whole)
     assert [row["loss"] for row in runs.metrics(tmp_path)] == [row["loss"] for row in written]
     assert "already holds these records" in (tmp_path / "run.log").read_text()
+
+
+def test_a_score_under_other_masks_does_not_compete_with_the_best(source, trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "run")
+    pretrain(flags_for(source, folder, word_mask_prob=0.5))
+    assert list(folder.glob("earlier-*best.index"))
 
 
 def test_one_word_rows_of_japanese_have_finite_losses_in_float16(source, tmp_path):
@@ -142,7 +148,7 @@ def test_one_word_rows_of_japanese_have_finite_losses_in_float16(source, tmp_pat
     folder = tmp_path / "run"
     flags = {"input_file": str(rows), "precision": "float16", "phoneme_inventory": "corpus"}
     flags |= {"train_batch_size": 4, "num_train_steps": 60}
-    scores = pretrain_on_phonemes(flags_for(source, folder, **flags))
+    scores = pretrain(flags_for(source, folder, **flags))
     logged = [row for row in runs.metrics(folder) if "loss" in row]
     assert len(logged) > 50
     assert 10 < sum("masked_lm_loss" not in row for row in logged) < 50

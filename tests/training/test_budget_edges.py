@@ -119,9 +119,9 @@ def test_a_warm_up_that_outlasts_the_short_examples_is_warned_of():
 def test_pretrain_keeps_a_time_budget_until_a_flag_replaces_it():
     chosen = {"num_train_steps": 3000, "num_warmup_steps": 150}
     earlier = {"num_train_hours": 2.0, "repeat_budget_of": None, "warmup_proportion": 0.1}
-    kept = training_flags("", chosen, earlier, {})
+    kept = training_flags(chosen, earlier, {})
     assert kept == {"num_train_hours": 2.0, "warmup_proportion": 0.1}
-    replaced = training_flags("", chosen, earlier, {"num_train_steps": 50})
+    replaced = training_flags(chosen, earlier, {"num_train_steps": 50})
     assert (replaced["num_train_steps"], "num_train_hours" in replaced) == (50, False)
 
 

@@ -9,7 +9,7 @@ import pytest
 from albert_tpu.model.checkpoint import write_checkpoint
 from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.model.config import PRESETS, load_config
-from albert_tpu.training.pretraining import choosing, job, sizing
+from albert_tpu.training.pretraining import choosing, objective, sizing
 from tests.runs import checked, eval_results, pretrain_only, tensors, train, write_config
 from tests.small_model import random_weights
 from tests.support import run
@@ -66,7 +66,7 @@ def test_no_preset_starts_collapsed(preset):
 def test_a_start_that_would_collapse_is_refused_before_any_weight_is_drawn(
     command, wide_start, base_records, base_corpus, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(job, "original_start", lambda *_: pytest.fail("drew the weights"))
+    monkeypatch.setattr(objective, "original_start", lambda *_: pytest.fail("drew the weights"))
     source = base_corpus if command == "pretrain" else base_records
     flags = {"albert_config_file": wide_start, "input_file": source, "train_batch_size": 512}
     outcome = run(command, output_dir=tmp_path / "run", **flags)
@@ -136,6 +136,10 @@ def test_a_longer_time_budget_gets_a_lower_rate():
 def test_pretrain_says_when_it_leaves_fast(base_corpus, base_vocab, tmp_path):
     flags = {"input_file": base_corpus, "spm_model_file": base_vocab, "num_train_steps": 1}
     config = write_config(tmp_path, embedding_size=256, num_hidden_layers=1)
+    # As a start that was killed before its first step leaves it.
+    (tmp_path / "run").mkdir()
+    left = {"choices": {"recipe": "growth"}, "format_version": 1}
+    (tmp_path / "run/pretrain.json").write_text(json.dumps(left))
     told = pretrain_only(albert_config_file=config, output_dir=tmp_path / "run", **flags)
     assert "published recipe, since --recipe=fast has not" in told
 

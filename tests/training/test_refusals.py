@@ -78,7 +78,8 @@ def test_another_vocabulary_beside_the_records(refuse, other_vocab, base_records
 def test_shapes_that_disagree_with_the_records(refuse):
     refuse("--max_seq_length is 32", "have 64", max_seq_length=32)
     refuse("--max_predictions_per_seq is 20", "have 10", max_predictions_per_seq=20)
-    refuse("length 64", "max_position_embeddings 32", config={"max_position_embeddings": 32})
+    short = refuse("length 64", "embeddings 32", config={"max_position_embeddings": 32})
+    assert "problems" not in short.stderr
 
 
 def test_a_shard_of_another_length(refuse, base_corpus, base_vocab, tmp_path):

@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 
+from albert_tpu.data.input import training_batches
 from albert_tpu.data.record_set import open_records
 from albert_tpu.errors import Refused
 from albert_tpu.model.checkpoint import saved_steps
@@ -18,7 +19,6 @@ from albert_tpu.training.batch_layout import check_train_batch
 from albert_tpu.training.engines.devices import recognise_gpu
 from albert_tpu.training.engines.engine import replica_batches
 from albert_tpu.training.engines.hosts import Placement, find_placement, reserved_port
-from albert_tpu.training.pretraining.data import TrainingRecords
 from tests.parity import assert_matches_from, expected, flags_of
 from tests.runs import (
     SHORT_RUN,
@@ -160,13 +160,14 @@ def test_a_lost_or_stopped_worker_ends_the_job_and_a_restart_gives_the_unbroken_
 
 def test_the_replicas_of_a_pod_read_disjoint_rows_that_cover_the_epoch():
     records = open_records(str(shared("parity/all.tfrecord")))
-    data = TrainingRecords(
-        records=records, batch_size=32, masked_lm_budget=0, vocabulary=None, seed=1
-    )
+
+    def batches(shard):
+        return training_batches(records, seed=1, cursor=0, batch_size=32, shard=shard)
+
     # [hosts, steps, replicas of a host, rows, S]
     rows = np.array(
         [
-            [b["input_ids"] for b in replica_batches(data.batches_from(0), host, 2, 16).take(72)]
+            [b["input_ids"] for b in replica_batches(batches, host, 2, 16).take(72)]
             for host in range(2)
         ]
     ).reshape(2, 9, 8, 2, -1)

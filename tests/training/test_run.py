@@ -61,8 +61,10 @@ def test_the_first_step_is_shown(first_run):
         f"step 1/12  mlm {first['masked_lm_loss']:.3f}  order {first['sentence_order_loss']:.3f}"
     )
     for text in (outcome.stderr, (folder / "run.log").read_text()):
-        [line] = [line for line in text.splitlines() if shown in line]
-        assert all(part in line for part in ("rate", "tokens/s", "left"))
+        first, second, *_ = (line for line in text.splitlines() if "/12  mlm" in line)
+        # The first step's time is mostly that of building the graph, so it gives no estimate.
+        assert first.endswith(f"{shown}  rate 0.00e+00")
+        assert all(part in second for part in ("step 2/12", "rate", "tokens/s", "left"))
         assert "records of length 64 with up to 10 targets" in text
 
 
@@ -224,7 +226,7 @@ def test_lines_are_means_and_checkpoints_come_by_time(finished, base_records, tm
 
 def test_a_second_process_is_refused(finished, base_records):
     with folder_lock.locked(str(finished)):
-        train(base_records, finished, num_train_steps=20).refused("is in use by process")
+        train(base_records, finished, num_train_steps=20).refused("is in use by another process")
     assert saved_steps(str(finished)) == [8, 10, 12]
 
 

@@ -1,6 +1,8 @@
 """Builds TPUEstimator's real graph for a v2-256. Only the pod's self-description is faked."""
 
 import collections
+import re
+import signal
 
 import pytest
 
@@ -53,7 +55,15 @@ def build(records, folder, *, evaluating=False, accelerator="v2-256"):
         shards.append((host, hosts))
         return real_batches(batches, host, hosts, replicas)
 
-    def in_place_of_connecting(*_, **__):
+    def in_place_of_connecting(session, creator, hooks, **_):
+        on_ctrl_c = [hook for hook in hooks if re.search("Signal|CtrlC", type(hook).__name__)]
+        assert len(on_ctrl_c) == (0 if evaluating else 2)
+        handler = signal.getsignal(signal.SIGINT)
+        for hook in on_ctrl_c:
+            hook.begin()
+        for hook in on_ctrl_c:
+            hook.before_run(None)
+        assert signal.getsignal(signal.SIGINT) == handler
         raise GraphBuilt(tf.compat.v1.get_default_graph())
 
     flags = {"use_tpu": True, "tpu_name": "grpc://localhost:1", "accelerator_type": accelerator}

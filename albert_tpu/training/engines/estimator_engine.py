@@ -6,10 +6,8 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import numpy.typing as npt
-from tensorflow_estimator.python.estimator.tpu.tpu_estimator import InstallSignalHandlerHook
 
 from albert_tpu.errors import Refused
 from albert_tpu.model.weights import Arrays
@@ -31,11 +29,7 @@ class EstimatorEngine:
     def train(self, arrays: Arrays, batches: Batches, observer: Observer) -> None:
         model_fn = ModelFn(self._step, arrays)
         hook = _ObserverHook(model_fn, observer, self._devices.steps_per_trip)
-        # On a TPU this hook would make Ctrl-C kill the process before a checkpoint is saved.
-        signals_left_alone = mock.patch.object(
-            InstallSignalHandlerHook, "before_run", return_value=None
-        )
-        with self._estimator(model_fn) as estimator, signals_left_alone:
+        with self._estimator(model_fn) as estimator:
             # The observer ends the segment, but TPUEstimator insists on a number.
             estimator.train(self._input_fn(batches), hooks=[hook], max_steps=MAX_STEPS)
 

@@ -1,5 +1,6 @@
 """The step as a `model_fn` for TPUEstimator. Needs TensorFlow 2.15."""
 
+import signal
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -39,7 +40,10 @@ class ModelFn:
         all_sum = _sum_over_cores if params["use_tpu"] else list
         # The loss is always finite, or the Estimator would abort before any guard could act.
         loss = _in_order(lambda: step.train(self.variables, features, all_sum))
-        return spec(mode, loss=loss, train_op=loss.op, scaffold_fn=self._scaffold)
+        hooks = [_KeepCtrlC()]
+        return spec(
+            mode, loss=loss, train_op=loss.op, scaffold_fn=self._scaffold, training_hooks=hooks
+        )
 
     def read(self, session: Any, names: Iterable[str]) -> Arrays:
         arrays: Arrays = {}
@@ -76,6 +80,20 @@ class ModelFn:
             groups[-1].append(name)
             room -= size
         return groups
+
+
+class _KeepCtrlC(tf.compat.v1.train.SessionRunHook):
+    """Before each loop on a TPU, TPUEstimator sets Ctrl-C to kill the process, with nothing saved.
+
+    A `model_fn`'s hooks come after its own, so this one can put the supervisor's handler back.
+    """
+
+    def begin(self) -> None:
+        self._handler = signal.getsignal(signal.SIGINT)
+
+    def before_run(self, run_context: Any) -> None:
+        if signal.getsignal(signal.SIGINT) != self._handler:
+            signal.signal(signal.SIGINT, self._handler)
 
 
 def _in_order(compute: Callable[[], tf.Tensor]) -> tf.Tensor:

@@ -36,7 +36,8 @@ def brief(
     if inputs.do_train:
         log.info(
             f"Batch {recipe.train_batch_size} ({job.step.micro_batch_size} at a time), "
-            f"{recipe.optimizer} at peak rate {recipe.peak_rate:.3g}, seed {recipe.random_seed}."
+            f"{recipe.optimizer} at peak rate {job.step.schedule.peak_rate:.3g}, seed "
+            f"{recipe.random_seed}."
         )
         if recipe.num_train_tokens or recipe.num_train_epochs:
             log.info(f"The budget comes to {recipe.train_steps:,} steps.")

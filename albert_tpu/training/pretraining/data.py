@@ -3,13 +3,12 @@
 import dataclasses
 import math
 import re
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
 from albert_tpu.data import input as record_input
-from albert_tpu.data.manifest import VocabularyInfo
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.runtime import tf
 from albert_tpu.training.engines.engine import Batches
@@ -19,15 +18,29 @@ from albert_tpu.training.supervision.evaluation import append_results
 from albert_tpu.training.supervision.job import Best, Scores
 
 _ID_OUT_OF_RANGE = re.compile(r"= (-?\d+) is not in \[0, (\d+)\)|value of (-?\d+) .*\[0, (\d+)\)")
-_MASK_SAMPLE_RECORDS, _FILL_SAMPLE_RECORDS, _LENGTH_SAMPLE_RECORDS = 256, 1024, 4096
+_FILL_SAMPLE_RECORDS, _LENGTH_SAMPLE_RECORDS = 1024, 4096
+
+
+class Reader(Protocol):
+    """Makes batches of records. `shard` is (host, hosts)."""
+
+    # Differs between two readers that hide other targets of the same records.
+    masks: str
+
+    def training_batches(
+        self, records: RecordSet, batch_size: int, seed: int, cursor: int, shard: tuple[int, int]
+    ) -> tf.data.Dataset: ...
+
+    def evaluation_batches(
+        self, records: RecordSet, batch_size: int, max_batches: int, shard: tuple[int, int]
+    ) -> tf.data.Dataset: ...
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Records:
     records: RecordSet
+    reader: Reader
     batch_size: int
-    masked_lm_budget: float
-    vocabulary: VocabularyInfo | None
 
     @property
     def fingerprint(self) -> str:
@@ -65,15 +78,7 @@ class TrainingRecords(_Records):
         return batches
 
     def _unpacked(self, cursor: int, shard: tuple[int, int]) -> tf.data.Dataset:
-        return record_input.training_batches(
-            self.records,
-            seed=self.seed,
-            cursor=cursor,
-            batch_size=self.batch_size,
-            shard=shard,
-            masked_lm_budget=self.masked_lm_budget,
-            vocabulary=self.vocabulary,
-        )
+        return self.reader.training_batches(self.records, self.batch_size, self.seed, cursor, shard)
 
     def fill(self) -> float:
         """The share of the positions that real tokens take, in a sample of the batches."""
@@ -97,7 +102,7 @@ class EvaluationRecords(_Records):
     @property
     def fingerprint(self) -> str:
         scored = min(self.records.num_records, self.max_batches * self.batch_size)
-        return f"{self.records.fingerprint} {scored} {self.masked_lm_budget:g}"
+        return f"{self.records.fingerprint} {scored} {self.reader.masks}"
 
     def score(self, table: npt.NDArray[Any]) -> Scores:
         return self.task.scores(table)
@@ -110,23 +115,9 @@ class EvaluationRecords(_Records):
         return min(self.max_batches, math.ceil(self.records.num_records / self.batch_size))
 
     def batches(self, shard: tuple[int, int]) -> tf.data.Dataset:
-        return record_input.evaluation_batches(
-            self.records,
-            batch_size=self.batch_size,
-            max_batches=self.max_batches,
-            shard=shard,
-            masked_lm_budget=self.masked_lm_budget,
-            vocabulary=self.vocabulary,
+        return self.reader.evaluation_batches(
+            self.records, self.batch_size, self.max_batches, shard
         )
-
-
-def find_mask_id(records: RecordSet, vocabulary: VocabularyInfo | None) -> int:
-    """Without a vocabulary, [MASK] is known as what most targets show."""
-    if vocabulary:
-        return vocabulary.special_ids["mask"]
-    sample = records.sample(_MASK_SAMPLE_RECORDS)
-    shown = np.take_along_axis(sample["input_ids"], sample["masked_lm_positions"], axis=1)
-    return int(np.bincount(shown[sample["masked_lm_weights"] > 0], minlength=1).argmax())
 
 
 def mean_length(records: RecordSet) -> float:

@@ -1,11 +1,13 @@
 """A few of a model's guesses at hidden words, to show people what the numbers mean."""
 
+import os
+
 import numpy as np
 
 from albert_tpu.data.input import evaluation_batches
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.model.checkpoint import Checkpoint, find_checkpoint
-from albert_tpu.model.config import AlbertConfig
+from albert_tpu.model.config import CONFIG_NAME, load_config
 from albert_tpu.model.encoder import Encoder, Tokens
 from albert_tpu.model.heads import masked_lm_logits
 from albert_tpu.model.weights import pretraining_shapes
@@ -17,9 +19,7 @@ _PIECES_EACH_SIDE = 5
 _GUESSES = 3
 
 
-def filled_masks(
-    folder: str, config: AlbertConfig, records: RecordSet, tokenizer: Tokenizer
-) -> list[str]:
+def filled_masks(folder: str, records: RecordSet, tokenizer: Tokenizer) -> list[str]:
     """One line for each of a few examples. They are not picked for how well the model does."""
     [batch] = evaluation_batches(records, batch_size=_EXAMPLES, max_batches=1)
     texts = batch["input_ids"].numpy().copy()  # [B, S]
@@ -30,6 +30,7 @@ def filled_masks(
     shown = texts.copy()
     shown[np.arange(len(shown)), positions] = tokenizer.special.mask
 
+    config = load_config(os.path.join(folder, CONFIG_NAME))
     stored = Checkpoint(find_checkpoint(folder)).read(pretraining_shapes(config))
     encoder = Encoder(config, {name: tf.constant(array) for name, array in stored.items()})
     tokens = Tokens(*(batch[name] for name in Tokens._fields))._replace(

@@ -125,7 +125,8 @@ def why_not_fast(config: AlbertConfig, sized: Choices, given: Choices) -> str | 
 
 
 def _takes_default(given: Choices) -> bool:
-    return "recipe" not in given and given.get("init_checkpoint") is None
+    is_named = "recipe" in given or given.get("phonemes")
+    return not is_named and given.get("init_checkpoint") is None
 
 
 def _names_a_range(given: Choices) -> bool:

@@ -1,13 +1,13 @@
 """Keeps a second process from training in the same folder. A killed one leaves no lock behind."""
 
 import contextlib
-import errno
-import fcntl
 import os
 import socket
 import threading
 import time
 from collections.abc import Iterator
+
+import filelock
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
@@ -22,30 +22,18 @@ def _holder() -> bytes:
     return f"process {os.getpid()} on {socket.gethostname()}\n{time.time()}\n".encode()
 
 
-def _in_use(folder: str, content: bytes) -> Refused:
-    holder = content.decode(errors="replace").partition("\n")[0] or "another process"
+def _in_use(folder: str, holder: str = "another process") -> Refused:
     return Refused(f"{folder} is in use by {holder}. Stop that one, or use another --output_dir.")
 
 
-def locked(folder: str) -> contextlib.AbstractContextManager[None]:
+def locked(folder: str) -> contextlib.AbstractContextManager[object]:
     path = os.path.join(folder, run_files.LOCK)
-    return _leased(folder, path) if files.is_url(folder) else _file_locked(folder, path)
-
-
-@contextlib.contextmanager
-def _file_locked(folder: str, path: str) -> Iterator[None]:
-    with open(path, "a+b", buffering=0) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _in_use(folder, files.read_bytes(path)) from None
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-            log.warning("%s has no file locks, so a second run in it would go unnoticed.", folder)
-        file.truncate(0)
-        file.write(_holder())
-        yield
+    if files.is_url(folder):
+        return _leased(folder, path)
+    try:
+        return filelock.FileLock(path).acquire(timeout=0)
+    except filelock.Timeout:
+        raise _in_use(folder) from None
 
 
 @contextlib.contextmanager
@@ -57,7 +45,7 @@ def _leased(folder: str, path: str) -> Iterator[None]:
         )
         time.sleep(3 * HEARTBEAT_SECS)
         if files.exists(path) and files.read_bytes(path) != before:
-            raise _in_use(folder, before)
+            raise _in_use(folder, before.decode(errors="replace").partition("\n")[0])
     done = threading.Event()
 
     def beat() -> None:

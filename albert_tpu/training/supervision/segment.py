@@ -53,7 +53,7 @@ class Segment:
         tick = self.job.timetable.pacing.tick_at(self.step)
         self.position.arrays[state.SCHEDULE_STEP] = np.array(tick, np.int64)
         self.position.arrays[state.SCHEDULE_PACE] = np.array(self._pace.ticks, np.int64)
-        self.logbook.steps.start_segment(self.job)
+        self.logbook.start_segment(self.job)
         self.time_keeper.start_segment()
 
     def next_trip(self, longest: int) -> int:
@@ -90,17 +90,16 @@ class Segment:
         steps = range(self._visited_step + 1, self.step + 1)
         records = read_records(journal, self.job.step.task.measure_names, steps)
         self._visited_step, self._visit_at = self.step, time.monotonic() + _VISIT_INTERVAL_SECS
-        self.logbook.steps.start_visit(len(records))
+        self.logbook.start_visit(len(records))
         for record in records:
             self._account_for(record)
-        self.logbook.steps.end_visit(records)
-        self.logbook.refresh_report()
+        self.logbook.end_visit(records)
 
     def _account_for(self, record: StepRecord) -> None:
         ledger, data = self.position.ledger, self.job.training_data
         ledger.cursor += data.batch_size
         ledger.skipped_steps += not record.applied
-        self.logbook.steps.add(record, ledger)
+        self.logbook.add_step(record, ledger)
         if ledger.cursor - data.batch_size <= data.num_examples < ledger.cursor:
             message = f"All {data.num_examples:,} records have been seen, and now repeat."
             self.logbook.note("notice", record.step, f"Step {record.step:,}: {message}")
