@@ -1,1 +1,5 @@
-"""Training records: making, describing and reading them. Only the input needs TensorFlow."""
+"""Training records. Only the batches need TensorFlow.
+
+Text to records: `creation`, which runs `cleaning`, `examples` and `writing`.
+Records to batches: `record_set` opens them with `reading`, and `input` batches them by `pipeline`.
+"""

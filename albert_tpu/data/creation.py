@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from albert_tpu import files
-from albert_tpu.data.cleaning.cleaner import Cleaner
+from albert_tpu.data.cleaning.cleaner import clean
 from albert_tpu.data.examples.token_blocks import (
     TextBlock,
     TokenStore,
@@ -19,16 +19,15 @@ from albert_tpu.data.examples.token_blocks import (
     text_fingerprint,
     tokenize,
 )
-from albert_tpu.data.manifest import MANIFEST_NAME, Manifest, VocabularyInfo
+from albert_tpu.data.manifest import MANIFEST_NAME, Manifest, VocabularyInfo, write_manifest
 from albert_tpu.data.settings import DEFAULT_EVAL_FRACTION, ExampleSettings, OutputSettings
-from albert_tpu.data.writing import creation_report, disk, publishing
+from albert_tpu.data.writing import disk, summary
 from albert_tpu.data.writing.destination import Destination
-from albert_tpu.data.writing.earlier_run import finished_records
 from albert_tpu.data.writing.job import Job
 from albert_tpu.data.writing.local_runner import LocalRunner
 from albert_tpu.data.writing.shards import ShardTask, divide_evenly, is_written
 from albert_tpu.data.writing.survey import Survey, plan_job, survey
-from albert_tpu.data.writing.threads import Threads, usable_cores
+from albert_tpu.data.writing.threads import Threads
 from albert_tpu.errors import Interrupted, Refused
 from albert_tpu.progress import Progress, format_bytes, log
 from albert_tpu.text.corpus import Corpus, CorpusSettings
@@ -54,24 +53,25 @@ def create_pretraining_data(
     if not destination.named_files:
         refuse_output_among(corpus.input_file, destination.folder, MANIFEST_NAME)
     tokenizer = vocabulary.load()
-    copy_name = None if destination.named_files else tokenizer.file_name
+    threads = Threads(output.num_workers)
     creation = _Creation(
         corpus=Corpus(corpus),
-        input_file=corpus.input_file,
         tokenizer=tokenizer,
-        vocabulary=VocabularyInfo.of(tokenizer, copy_name),
+        vocabulary=VocabularyInfo.of(
+            tokenizer, None if destination.named_files else tokenizer.file_name
+        ),
         language=corpus.language or tokenizer.language,
         settings=_resolved(examples, destination),
         destination=destination,
+        threads=threads,
+        runner=_runner(output, pipeline_args, destination, threads),
     )
-    threads = Threads(output.num_workers or usable_cores())
-    runner = _runner(output, pipeline_args, destination, threads)
     if manifest := creation.finished():
         return manifest
     try:
         # In this order, so that the threads have stopped before any of their files is removed.
         with destination.working(), threads:
-            return creation.run(runner, threads)
+            return creation.run()
     except KeyboardInterrupt:
         raise Interrupted("Interrupted. The same command carries on from here.") from None
 
@@ -113,12 +113,13 @@ def _runner(
 @dataclasses.dataclass(frozen=True)
 class _Creation:
     corpus: Corpus
-    input_file: str
     tokenizer: Tokenizer
     vocabulary: VocabularyInfo
     language: str | None
     settings: ExampleSettings
     destination: Destination
+    threads: Threads
+    runner: "LocalRunner | BeamRunner"
 
     def finished(self) -> Manifest | None:
         """The records' manifest if they are made already. Refuses to overwrite anything else."""
@@ -129,9 +130,7 @@ class _Creation:
             return text_fingerprint(block.info for block in blocks)
 
         destination = self.destination
-        found = finished_records(
-            destination, self.settings, self.vocabulary, self.language, read_text
-        )
+        found = destination.finished(self.settings, self.vocabulary, self.language, read_text)
         if self.vocabulary.file:
             path = os.path.join(destination.folder, self.vocabulary.file)
             if files.exists(path) and files.read_bytes(path) != self.tokenizer.file_bytes:
@@ -140,29 +139,37 @@ class _Creation:
             return None
         destination.remove_work()
         log.info("%s already has these records. Nothing to do.", destination.label)
-        return publishing.joined(found)
+        return summary.joined(found)
 
-    def run(self, runner: "LocalRunner | BeamRunner", threads: Threads) -> Manifest:
+    def run(self) -> Manifest:
+        destination, threads = self.destination, self.threads
         release = importlib.metadata.version("albert-tpu")
         tokenising = _digest(release, self.vocabulary, self.language)
-        store = TokenStore(os.path.join(self.destination.work, f"tokens-{tokenising}"))
-        blocks = runner.tokenize(self._read(store), store, self.tokenizer, self.language)
+        store = TokenStore(os.path.join(destination.work, f"tokens-{tokenising}"))
+        blocks = self.runner.tokenize(self._read(store), store, self.tokenizer, self.language)
         text = {"fingerprint": text_fingerprint(blocks), "language": self.language}
+        store, blocks, removed = clean(
+            store, blocks, self.settings, self.tokenizer, destination, threads
+        )
 
-        cleaner = Cleaner(self.settings, self.tokenizer, self.destination, threads)
-        store, blocks, removed = cleaner.clean(store, blocks)
         job = plan_job(blocks, store, self.settings, self.vocabulary, threads)
         found = survey(job, threads)
         found.counts.update(removed)
         tasks = self._shard_tasks(job, found)
-        creation_report.warn_about_text(job, found)
-        paths = [task.path for task in tasks]
-        fingerprint = _digest(tokenising, text, self.settings, list(map(os.path.basename, paths)))
-        self._write(runner, job, found, tasks, fingerprint)
+        summary.warn_about_text(job, found)
 
-        manifest, statistics = publishing.describe(job, found, tasks, text)
-        creation_report.report(job, found, manifest, statistics)
-        publishing.publish(self.destination, job, found, tasks, text, self.tokenizer.file_bytes)
+        paths = [task.path for task in tasks]
+        names = list(map(os.path.basename, paths))
+        destination.claim(_digest(tokenising, text, self.settings, names), paths)
+        self._write(job, found, tasks)
+
+        manifest, statistics = summary.describe(job, found, tasks, text)
+        summary.report(job, found, manifest, statistics)
+        if copy := self.vocabulary.file:
+            files.write_bytes(os.path.join(destination.folder, copy), self.tokenizer.file_bytes)
+        groups = [[task] for task in tasks] if destination.named_files else [tasks]
+        for path, group in zip(destination.manifest_paths, groups, strict=True):
+            write_manifest(path, summary.describe(job, found, group, text)[0])
         return manifest
 
     def _read(self, store: TokenStore) -> Iterator[TextBlock]:
@@ -197,8 +204,8 @@ class _Creation:
         records, asked = found.counts["records"], self.settings.num_shards
         if not records:
             raise Refused(
-                f"--input_file={self.input_file} gives no examples: it has no document of two "
-                "words or more. Is it the right file?"
+                f"--input_file={self.corpus.settings.input_file} gives no examples: it has no "
+                "document of two words or more. Is it the right file?"
             )
         if asked and asked > records:
             flag = "--output_file" if self.destination.named_files else "--num_shards"
@@ -218,15 +225,7 @@ class _Creation:
         records, tokens = found.counts[f"{prefix}records"], found.counts[f"{prefix}stored_tokens"]
         return disk.disk_use(records, tokens, self.settings, self.vocabulary.size)
 
-    def _write(
-        self,
-        runner: "LocalRunner | BeamRunner",
-        job: Job,
-        found: Survey,
-        tasks: list[ShardTask],
-        fingerprint: str,
-    ) -> None:
-        self.destination.claim(fingerprint, [task.path for task in tasks])
+    def _write(self, job: Job, found: Survey, tasks: list[ShardTask]) -> None:
         pending = [task for task in tasks if not is_written(task)]
         if len(pending) < len(tasks):
             log.info("Resuming: %d of %d files are written.", len(tasks) - len(pending), len(tasks))
@@ -235,11 +234,11 @@ class _Creation:
         disk.check_room(
             self.destination.folder, share * (use.records + use.temporary), job.settings
         )
-        if files.is_url(self.destination.folder) and isinstance(runner, LocalRunner):
+        if files.is_url(self.destination.folder) and isinstance(self.runner, LocalRunner):
             disk.check_room(tempfile.gettempdir(), share * use.temporary, job.settings)
         if pending:
             log.info("Writing about %s of records.", format_bytes(share * use.records))
-            runner.write(job, pending, self.destination.scratch)
+            self.runner.write(job, pending, self.destination.scratch)
 
 
 def _digest(*parts: object) -> str:

@@ -1,7 +1,11 @@
 """Batches for training and evaluation, in TensorFlow ops only, so that a pod's hosts can run them.
 
-Shapes: B examples, S sequence length, P predictions.
+Shapes: B examples in a host's batch, N examples of several batches.
 """
+
+import dataclasses
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,32 +17,100 @@ from albert_tpu.data.pipeline.dynamic_masks import Features, MaskRule, with_mask
 from albert_tpu.data.pipeline.dynamic_pairs import unmasked_examples
 from albert_tpu.data.pipeline.order import Draw, plain
 from albert_tpu.data.pipeline.packing import packed
-from albert_tpu.data.reading.record_parsing import WEIGHTS
+from albert_tpu.data.reading.record_parsing import WEIGHTS, Layout
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.data.settings import masked_share, targets_needed
 from albert_tpu.data.statistics import RecordStatistics
 from albert_tpu.errors import Refused
 from albert_tpu.runtime import tf
 
-__all__ = [
-    "describe_examples",
-    "drawn_cap_warning",
-    "evaluation_batches",
-    "explain_read_error",
-    "mask_rule",
-    "own_rows",
-    "packed_batches",
-    "ready_to_distribute",
-    "sampled_sizes",
-    "training_batches",
-]
+# Defined in `diagnosis`, and part of what training asks of its input.
+__all__ = ["describe_examples", "explain_read_error"]
 
-EVALUATION_SEED = 0
+_EVALUATION_SEED = 0
 # Small batches are prepared several at once, which spreads the fixed cost of each op.
 _TOKENS_AT_ONCE = 2**17
 _PARALLEL_CALLS = 4
 _PREFETCHED_BATCHES = 2
 _SAMPLE_RECORDS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Batcher:
+    """Orders, numbers and batches records of any kind."""
+
+    records: RecordSet
+    # Takes payloads [N], and keys [N] that decide every draw. Gives features [N, width].
+    examples: Callable[[tf.Tensor, tf.Tensor], Features]
+    batch_size: int
+    # (index, count) gives that one of `count` equal slices of each batch.
+    shard: tuple[int, int]
+
+    def training(self, seed: int, cursor: int) -> tf.data.Dataset:
+        """Endless batches, of the examples from index `cursor` on."""
+        size = self._batches_at_once() * self.batch_size
+
+        @plain
+        def prepare(first: tf.Tensor, examples: tuple[tf.Tensor, tf.Tensor]) -> Features:
+            indices = self._own(first + tf.range(size, dtype=tf.int64))
+            return self._batches(self._own(examples[1]), seed, indices, tf.ones(indices.shape))
+
+        groups = order.shuffled(self.records, seed, cursor).batch(size, drop_remainder=True)
+        numbered = tf.data.Dataset.zip(tf.data.Dataset.counter(cursor, size), groups)
+        return ready_to_distribute(numbered.map(prepare, _PARALLEL_CALLS).unbatch())
+
+    def evaluation(self, max_batches: int, *, shuffled: bool = False) -> tf.data.Dataset:
+        """Up to `max_batches` batches with no record twice, the last padded with weights of 0.
+
+        A record's masks depend only on its number. If not all records fit, or with `shuffled`,
+        they come in a fixed random order, so that every file is represented.
+        """
+        records = self.records.unweighted()
+        count = min(max_batches, -(-records.num_records // self.batch_size))
+        size = max(1, min(count, self._batches_at_once())) * self.batch_size
+
+        @plain
+        def prepare(numbers: tf.Tensor, payloads: tf.Tensor) -> Features:
+            rows = self._own(tf.range(size))
+            real = rows < tf.size(numbers)
+            numbers, payloads = (tf.gather(x, tf.where(real, rows, 0)) for x in (numbers, payloads))
+            return self._batches(payloads, _EVALUATION_SEED, numbers, tf.cast(real, tf.float32))
+
+        wanted = min(count * self.batch_size, records.num_records)
+        if shuffled or wanted < records.num_records:
+            examples = order.shuffled(records, _EVALUATION_SEED, 0).take(wanted)
+        else:
+            examples = order.stored(records)
+        groups = examples.batch(size).map(prepare, _PARALLEL_CALLS)
+        return ready_to_distribute(groups.unbatch().take(count))
+
+    def _batches_at_once(self) -> int:
+        hosts = self.shard[1]
+        if self.batch_size % hosts:
+            raise Refused(
+                f"A batch of {self.batch_size} can't be split over {hosts} hosts. Use a multiple "
+                f"of {hosts}."
+            )
+        return max(1, _TOKENS_AT_ONCE * hosts // (self.batch_size * self.records.max_seq_length))
+
+    def _own(self, values: tf.Tensor) -> tf.Tensor:
+        return own_rows(values, self.batch_size, self.shard)
+
+    def _batches(
+        self, payloads: tf.Tensor, seed: int, indices: tf.Tensor, weights: tf.Tensor
+    ) -> Features:
+        """The three tensors are [batches, B]. Every feature named *_weights is weighted."""
+        keys = mix(seed, Draw.MASKING_KEY, tf.reshape(indices, [-1]))
+        per_example, batches = weights[..., None], {}
+        for name, values in self.examples(tf.reshape(payloads, [-1]), keys).items():
+            values = tf.reshape(values, [*weights.shape, values.shape[1]])
+            batches[name] = values * per_example if name.endswith("_weights") else values
+        return batches | {
+            "position_ids": tf.zeros_like(per_example, tf.int32)
+            + tf.range(self.records.max_seq_length),
+            "example_weights": per_example,
+            "example_keys": tf.bitcast(mix(seed, Draw.EXAMPLE_KEY, indices[..., None]), tf.int32),
+        }
 
 
 def training_batches(
@@ -51,22 +123,10 @@ def training_batches(
     masked_lm_budget: float = 0.0,
     vocabulary: VocabularyInfo | None = None,
 ) -> tf.data.Dataset:
-    """Endless batches, of the examples from index `cursor` on.
-
-    `shard` is (index, count), and gives that one of `count` equal slices of each batch.
-    """
+    """`Batcher.training` for records of text."""
     rule = mask_rule(records, masked_lm_budget, vocabulary)
-    together = _batches_at_once(records, batch_size, shard)
-
-    @plain
-    def prepare(first: tf.Tensor, examples: tuple[tf.Tensor, tf.Tensor]) -> Features:
-        indices = first + tf.range(together * batch_size, dtype=tf.int64)
-        indices, payloads = (own_rows(x, batch_size, shard) for x in (indices, examples[1]))
-        return _batches(records, rule, payloads, seed, indices, tf.ones(indices.shape))
-
-    groups = order.shuffled(records, seed, cursor).batch(together * batch_size, drop_remainder=True)
-    firsts = tf.data.Dataset.counter(cursor, together * batch_size)
-    return _finish(tf.data.Dataset.zip(firsts, groups).map(prepare, _PARALLEL_CALLS))
+    examples = functools.partial(_text_examples, records, rule)
+    return Batcher(records, examples, batch_size, shard).training(seed, cursor)
 
 
 def evaluation_batches(
@@ -78,28 +138,50 @@ def evaluation_batches(
     masked_lm_budget: float = 0.0,
     vocabulary: VocabularyInfo | None = None,
 ) -> tf.data.Dataset:
-    """Up to `max_batches` batches with no record twice, the last padded with weights of 0.
-
-    A record's masks depend only on its number. If not all records fit, a fixed random choice
-    of them is taken, so that every file is represented.
-    """
+    """`Batcher.evaluation` for records of text."""
     rule = mask_rule(records, masked_lm_budget, vocabulary)
-    count = min(max_batches, -(-records.num_records // batch_size))
-    together = max(1, min(count, _batches_at_once(records, batch_size, shard)))
+    examples = functools.partial(_text_examples, records, rule)
+    return Batcher(records, examples, batch_size, shard).evaluation(max_batches)
 
-    @plain
-    def prepare(numbers: tf.Tensor, payloads: tf.Tensor) -> Features:
-        rows = own_rows(tf.range(together * batch_size), batch_size, shard)
-        real = rows < tf.size(numbers)
-        numbers, payloads = (tf.gather(x, tf.where(real, rows, 0)) for x in (numbers, payloads))
-        weights = tf.cast(real, tf.float32)
-        return _batches(records, rule, payloads, EVALUATION_SEED, numbers, weights)
 
-    if count * batch_size >= records.num_records:
-        examples = order.stored(records)
+def _text_examples(
+    records: RecordSet, rule: MaskRule | None, payloads: tf.Tensor, keys: tf.Tensor
+) -> Features:
+    if rule and records.masking == "dynamic":
+        stored = unmasked_examples(payloads, keys, records.layout, rule.vocabulary)
     else:
-        examples = order.shuffled(records.unweighted(), EVALUATION_SEED, 0).take(count * batch_size)
-    return _finish(examples.batch(together * batch_size).map(prepare, _PARALLEL_CALLS), count)
+        stored = _parsed(payloads, records.layout, with_boundaries=bool(rule))
+        stored = without_masks(stored) if rule else stored
+    features = with_masks(stored, keys, rule) if rule else stored
+
+    def feature(name: str, width: int) -> tf.Tensor:
+        return tf.ensure_shape(features[name], [None, width])
+
+    length, width = records.max_seq_length, records.max_predictions_per_seq
+    zeros, has_task = tf.zeros([tf.size(keys), 1], tf.int32), records.has_sentence_task
+    return {
+        "input_ids": feature("input_ids", length),
+        "segment_ids": feature("segment_ids", length),
+        "example_ids": feature("input_mask", length),
+        "masked_lm_positions": feature("masked_lm_positions", width),
+        "masked_lm_ids": feature("masked_lm_ids", width),
+        "masked_lm_weights": feature(WEIGHTS, width),
+        "cls_positions": zeros,
+        "sentence_order_labels": feature("next_sentence_labels", 1) if has_task else zeros,
+        "sentence_order_weights": tf.fill([tf.size(keys), 1], float(has_task)),
+    }
+
+
+def _parsed(payloads: tf.Tensor, layout: Layout, *, with_boundaries: bool) -> Features:
+    wanted = {
+        name: tf.io.FixedLenFeature([width], tf.float32 if name == WEIGHTS else tf.int64)
+        for name, width in layout.widths().items()
+        if with_boundaries or name != "token_boundary"
+    }
+    return {
+        name: value if name == WEIGHTS else tf.cast(value, tf.int32)
+        for name, value in tf.io.parse_example(payloads, wanted).items()
+    }
 
 
 def mask_rule(
@@ -160,23 +242,10 @@ def drawn_cap_warning(
     return sampled_sizes(records, masked_lm_budget, vocabulary).cap_warning(rule.masked_lm_prob)
 
 
-def _batches_at_once(records: RecordSet, batch_size: int, shard: tuple[int, int]) -> int:
-    if batch_size % shard[1]:
-        raise Refused(
-            f"A batch of {batch_size} can't be split over {shard[1]} hosts. Use a multiple of "
-            f"{shard[1]}."
-        )
-    return max(1, _TOKENS_AT_ONCE * shard[1] // (batch_size * records.max_seq_length))
-
-
 def own_rows(values: tf.Tensor, batch_size: int, shard: tuple[int, int]) -> tf.Tensor:
     """[batches, B]: this host's slice of each of several global batches."""
     index, count = shard
     return tf.reshape(values, [-1, count, batch_size // count])[:, index]
-
-
-def _finish(groups: tf.data.Dataset, count: int = -1) -> tf.data.Dataset:
-    return ready_to_distribute(groups.unbatch().take(count))
 
 
 def ready_to_distribute(batches: tf.data.Dataset) -> tf.data.Dataset:
@@ -196,57 +265,3 @@ def packed_batches(batches: tf.data.Dataset, replicas: int) -> tf.data.Dataset:
     return ready_to_distribute(
         batches.map(plain(lambda batch: packed(batch, replicas)), _PARALLEL_CALLS)
     )
-
-
-def _batches(
-    records: RecordSet,
-    rule: MaskRule | None,
-    payloads: tf.Tensor,
-    seed: int,
-    indices: tf.Tensor,
-    weights: tf.Tensor,
-) -> Features:
-    """Several batches. The three tensors are [batches, B]."""
-    keys = mix(seed, Draw.MASKING_KEY, tf.reshape(indices, [-1]))
-    features = _features(records, rule, tf.reshape(payloads, [-1]), keys)
-
-    def feature(name: str, width: int) -> tf.Tensor:
-        return tf.reshape(features[name], [*weights.shape, width])
-
-    length, width = records.max_seq_length, records.max_predictions_per_seq
-    per_example = weights[..., None]
-    zeros = tf.zeros_like(per_example, tf.int32)
-    has_task = records.has_sentence_task
-    return {
-        "input_ids": feature("input_ids", length),
-        "segment_ids": feature("segment_ids", length),
-        "position_ids": zeros + tf.range(length),
-        "example_ids": feature("input_mask", length),
-        "masked_lm_positions": feature("masked_lm_positions", width),
-        "masked_lm_ids": feature("masked_lm_ids", width),
-        "masked_lm_weights": feature(WEIGHTS, width) * per_example,
-        "cls_positions": zeros,
-        "sentence_order_labels": feature("next_sentence_labels", 1) if has_task else zeros,
-        "sentence_order_weights": per_example * float(has_task),
-        "example_weights": per_example,
-        "example_keys": tf.bitcast(mix(seed, Draw.EXAMPLE_KEY, indices[..., None]), tf.int32),
-    }
-
-
-def _features(
-    records: RecordSet, rule: MaskRule | None, payloads: tf.Tensor, keys: tf.Tensor
-) -> Features:
-    """The features of static records, whichever kind is stored."""
-    if rule and records.masking == "dynamic":
-        examples = unmasked_examples(payloads, keys, records.layout, rule.vocabulary)
-        return with_masks(examples, keys, rule)
-    wanted = {
-        name: tf.io.FixedLenFeature([width], tf.float32 if name == WEIGHTS else tf.int64)
-        for name, width in records.layout.widths().items()
-        if rule or name != "token_boundary"
-    }
-    stored = {
-        name: value if name == WEIGHTS else tf.cast(value, tf.int32)
-        for name, value in tf.io.parse_example(payloads, wanted).items()
-    }
-    return with_masks(without_masks(stored), keys, rule) if rule else stored

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from albert_tpu.data.reading.record_checks import VerifiedBatch, verified_batches
-from albert_tpu.data.reading.record_display import DecodedExample, decode_example
-from albert_tpu.data.reading.record_repeats import RecordRepeats
 from albert_tpu.data.record_set import RecordSet, held_out, open_records
-from albert_tpu.data.repeats import repeat_warnings
+from albert_tpu.data.repeats import RecordRepeats, repeat_warnings
 from albert_tpu.data.settings import ExampleSettings
 from albert_tpu.data.statistics import RecordStatistics
 from albert_tpu.errors import Faults, Refused
@@ -23,6 +21,28 @@ _EXAMPLES_SHOWN = 3
 _DRAWN_TOKENS = 2**23
 _DRAWN_TOKENS_AT_ONCE = 2**17
 _MAX_FAULTS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class DecodedExample:
+    """Without a vocabulary, the texts are ids with spaces between them."""
+
+    # What the model is shown, masks included.
+    text: str
+    # The true text of each run of targets, in order.
+    targets: list[str]
+    sentence_label: int | None
+    input_ids: list[int]
+    masked_lm_positions: list[int]
+    masked_lm_ids: list[int]
+
+    def lines(self) -> list[str]:
+        label = "" if self.sentence_label is None else f", sentence label {self.sentence_label}"
+        return [
+            f"Example of {len(self.input_ids)} tokens{label}:",
+            f"  Input:   {_printable(self.text)}",
+            f"  Targets: {_printable(' | '.join(self.targets))}",
+        ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,7 +147,7 @@ def inspect_data(
         statistics.add(batch, mask_id=mask_id, unk_id=special.get("unk"))
 
     for is_held_out, batch in _verify(records, others, tokenizer):
-        repeats.add(batch, held_out=is_held_out)
+        repeats.add(batch.payloads, batch.ids, batch.stretches, held_out=is_held_out)
         if batch.features and not is_held_out:
             count(batch.features)
     if records.masking == "static":
@@ -144,7 +164,7 @@ def inspect_data(
         usual_copies=repeats.usual_copies(),
         repeated_share=repeats.repeated_share(),
         overlap_share=repeats.overlap_share() if others else None,
-        examples=[decode_example(shown, row, tokenizer) for row in rows],
+        examples=[_decode_example(shown, row, tokenizer) for row in rows],
     )
 
 
@@ -208,3 +228,31 @@ def _drawn_examples(records: RecordSet) -> Iterator[dict[str, np.ndarray]]:
         if records.has_sentence_task:
             batch["next_sentence_labels"] = batch["sentence_order_labels"]
         yield {name: values[batch["example_weights"][:, 0] > 0] for name, values in batch.items()}
+
+
+def _decode_example(
+    batch: dict[str, np.ndarray], row: int, tokenizer: Tokenizer | None
+) -> DecodedExample:
+    """`batch` has the features of static records."""
+
+    def decode(ids: np.ndarray) -> str:
+        return tokenizer.decode(ids.tolist()) if tokenizer else " ".join(map(str, ids))
+
+    shown = batch["input_ids"][row][batch["input_mask"][row] > 0]
+    real = batch["masked_lm_weights"][row] > 0
+    positions, true_ids = batch["masked_lm_positions"][row][real], batch["masked_lm_ids"][row][real]
+    runs = np.split(true_ids, np.flatnonzero(np.diff(positions) != 1) + 1)
+    labels = batch.get("next_sentence_labels")
+    return DecodedExample(
+        text=decode(shown),
+        targets=[decode(run) for run in runs if len(run)],
+        sentence_label=None if labels is None else int(labels[row, 0]),
+        input_ids=shown.tolist(),
+        masked_lm_positions=positions.tolist(),
+        masked_lm_ids=true_ids.tolist(),
+    )
+
+
+def _printable(text: str) -> str:
+    """Spells out control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

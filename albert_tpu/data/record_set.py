@@ -13,9 +13,9 @@ import numpy as np
 
 from albert_tpu import files
 from albert_tpu.data.manifest import VocabularyInfo
-from albert_tpu.data.reading import record_index, record_samples
+from albert_tpu.data.reading import record_index
 from albert_tpu.data.reading.record_index import Glance, IndexedFile
-from albert_tpu.data.reading.record_parsing import Layout
+from albert_tpu.data.reading.record_parsing import Layout, text_tokens, unmasked_ids
 from albert_tpu.data.reading.record_search import Found, RecordSearch, Source, Split
 from albert_tpu.data.settings import masked_share, targets_needed
 from albert_tpu.errors import Refused
@@ -118,13 +118,13 @@ class RecordSet:
 
     def sample(self, count: int) -> dict[str, np.ndarray]:
         """The features of up to `count` static records, spread evenly, in stored order."""
-        return record_samples.sample(self.files, self.layout, count)
+        return record_index.sample(self.files, self.layout, count)
 
     def largest_id(self) -> int:
         """The last id of the manifest's vocabulary, or else the largest in a sample."""
         largest = [self.vocabulary.size - 1] if self.vocabulary else []
         if unlisted := [file for file in self.files if file.source is None]:
-            batch = record_samples.sample(unlisted, self.layout)
+            batch = record_index.sample(unlisted, self.layout)
             largest += [int(batch[name].max()) for name in ("input_ids", "masked_lm_ids")]
         return max(largest)
 
@@ -136,7 +136,7 @@ class RecordSet:
             for file in pool.files:
                 groups[file.source].append(file)
             for group in groups.values():
-                counts, length = record_samples.count_tokens(group, self.layout, vocab_size)
+                counts, length = _count_tokens(group, self.layout, vocab_size)
                 examples = pool.turns * sum(file.records for file in group) / pool.num_records
                 mixed += counts * (examples * length / max(counts.sum(), 1))
                 total += counts.sum()
@@ -195,6 +195,22 @@ def _assemble(
     return RecordSet(pools, layout, "dynamic" if glances[0].dynamic else "static")
 
 
+def _count_tokens(
+    group: Sequence[IndexedFile], layout: Layout, vocab_size: int
+) -> tuple[np.ndarray, float]:
+    """The counts of ids in files that share a manifest or have none, and an example's length."""
+    if source := group[0].source:
+        manifest = source.manifest
+        counts = np.array(manifest.token_counts[:vocab_size], np.float64)
+        records = max(1, sum(shard.records for shard in manifest.train))
+        length = min(layout.max_seq_length, manifest.statistics["example_tokens"] / records)
+        return np.pad(counts, (0, vocab_size - len(counts))), length
+    batch = record_index.sample(group, layout)
+    ids = unmasked_ids(batch)[text_tokens(batch)]
+    sampled = np.bincount(ids[(ids >= 0) & (ids < vocab_size)], minlength=vocab_size)
+    return sampled.astype(np.float64), float(batch["input_mask"].sum(axis=1).mean())
+
+
 def _identity(found: Found) -> str:
     return found.path if files.is_url(found.path) else os.path.abspath(found.path)
 
@@ -211,7 +227,7 @@ def _check_layouts(glances: Sequence[Glance]) -> None:
     usual = max(glances, key=lambda glance: kinds[glance.layout, glance.dynamic])
     words = {True: "dynamic masking", False: "static masking"}
     for glance in glances:
-        differences = record_index.layout_differences(glance.layout, usual.layout)
+        differences = glance.layout.differences(usual.layout)
         if glance.dynamic != usual.dynamic:
             differences = words[glance.dynamic], words[usual.dynamic]
         if differences:

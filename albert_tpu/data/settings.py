@@ -1,5 +1,6 @@
 """The settings of record creation."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -21,6 +22,13 @@ def targets_needed(length: int, masked_lm_prob: float) -> int:
     """Room for that share of a full example: at 15%, 20 of 128 tokens and 77 of 512."""
     # Rounded first, as 100 * 0.07 is a little over 7 in floating point.
     return max(1, math.ceil(round(length * masked_lm_prob, 6)))
+
+
+def span_thresholds(ngram: int, favor_shorter_ngram: bool) -> list[float]:
+    """Entry n - 1 is the chance of a span of at most n words."""
+    weights = [1 / words for words in range(1, ngram + 1)]
+    sums = list(itertools.accumulate(weights if favor_shorter_ngram else reversed(weights)))
+    return [each / sums[-1] for each in sums]
 
 
 @dataclass(frozen=True, kw_only=True)

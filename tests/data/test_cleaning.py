@@ -215,7 +215,7 @@ def test_a_stopped_job_resumes_to_the_same_records(make, tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    for stage in ("cleaning.duplicates._covered_words", "writing.publishing.publish"):
+    for stage in ("cleaning.duplicates._covered_words", "writing.summary.report"):
         with monkeypatch.context() as patch:
             patch.setattr(f"albert_tpu.data.{stage}", interrupt)
             assert make(documents, **flags).status == 75

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from albert_tpu.data import repeats
+from albert_tpu.data.reading.record_files import write_records
 from albert_tpu.data.writing.example_protos import serialize_examples
-from albert_tpu.data.writing.framing import frame_records
 from albert_tpu.text import load_tokenizer
 from tests.data.written_records import (
     SourceText,
@@ -101,7 +101,9 @@ def test_tensorflow_reads_back_any_numbers_at_any_length(tmp_path):
         "flags": rng.integers(0, 2, (40, 127), np.int32),
         "weights": rng.normal(size=(40, 3)).astype(np.float32),
     }
-    (tmp_path / "a").write_bytes(frame_records(*serialize_examples(features)).tobytes())
+    data, starts, sizes = serialize_examples(features)
+    examples = [data[start:][:size].tobytes() for start, size in zip(starts, sizes, strict=True)]
+    write_records(str(tmp_path / "a"), [examples])
     np.testing.assert_equal(static_features([tmp_path / "a"]), features)
 
 

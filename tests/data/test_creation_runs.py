@@ -15,7 +15,7 @@ import pytest
 
 from albert_tpu import files
 from albert_tpu.data.compiled import kernel
-from albert_tpu.data.manifest import read_manifest, sidecar_path
+from albert_tpu.data.manifest import read_manifest
 from albert_tpu.data.record_set import open_records
 from albert_tpu.data.writing import local_runner
 from albert_tpu.errors import Refused
@@ -90,7 +90,7 @@ def test_workers_buckets_and_file_names_change_no_byte(tmp_path, base_vocab, mon
     flags = {"num_shards": 3, "dupe_factor": 11, **mode}
     create(tmp_path / "?.txt", base_vocab, tmp_path / "a", num_workers=1, **flags).succeeded()
     monkeypatch.setattr("albert_tpu.data.writing.survey.BUCKET_BYTES", 20_000)
-    monkeypatch.setattr(local_runner, "_BUFFER_BYTES", 50_000)
+    monkeypatch.setattr("albert_tpu.data.writing.buckets._BUFFER_BYTES", 50_000)
     monkeypatch.setattr("albert_tpu.data.writing.shards._POSITIONS_PER_BATCH", 6400)
     create(tmp_path / "*.gz", base_vocab, tmp_path / "b", num_workers=5, **flags).succeeded()
     create(tmp_path / "*.gz", base_vocab, tmp_path / "c", random_seed=1, **flags).succeeded()
@@ -123,7 +123,7 @@ def test_output_files_are_filled_evenly_and_each_has_its_manifest(
     listed = ",".join(map(str, paths))
     create(base_corpus, base_vocab, None, output_file=listed).succeeded()
     create(base_corpus, base_vocab, tmp_path / "whole", eval_fraction=0).succeeded()
-    manifests = [read_manifest(sidecar_path(str(path))) for path in paths]
+    manifests = [read_manifest(f"{path.parent}/.{path.name}.manifest.json") for path in paths]
     assert [[shard.name for shard in each.train + each.eval] for each in manifests] == [
         [path.name] for path in paths
     ]
@@ -192,6 +192,18 @@ def test_a_users_file_is_never_overwritten(tmp_path, base_corpus, base_vocab, na
     else:
         create(base_corpus, base_vocab, tmp_path).refused(name)
     assert contents(tmp_path) == {name: b"{}"}
+
+
+def test_a_users_file_is_not_taken_for_a_namesake_in_another_folder(
+    tmp_path, base_corpus, base_vocab
+):
+    ours, theirs = tmp_path / "a" / "x", tmp_path / "x"
+    flags = {"output_file": f"{ours},{theirs}"}
+    create(base_corpus, base_vocab, None, **flags).succeeded()
+    (tmp_path / ".x.manifest.json").unlink()
+    theirs.write_text("mine")
+    create(base_corpus, base_vocab, None, **flags).refused(f"{theirs} exists")
+    assert theirs.read_text() == "mine"
 
 
 def test_a_pipe_is_not_replaced(tmp_path, base_corpus, base_vocab):
@@ -276,6 +288,29 @@ def test_named_files_are_not_read_until_their_job_ends(
     run("create_pretraining_data", **flags).succeeded()
     assert open_records(f"{tmp_path}/p*").num_records > 0
     assert sorted(os.listdir(tmp_path / "b")) == [".q0.manifest.json", "q0"]
+
+
+def test_a_job_with_other_names_leaves_unfinished_files_marked(
+    tmp_path, base_corpus, base_vocab, monkeypatch
+):
+    first, second, third = (str(tmp_path / name) for name in "abc")
+    stop_at_third_shard(
+        monkeypatch, base_corpus, base_vocab, None, output_file=f"{first},{second},{third}"
+    )
+    create(base_corpus, base_vocab, None, output_file=first).succeeded()
+    with pytest.raises(Refused, match="b is from an unfinished job"):
+        open_records(second)
+
+
+def test_the_remedy_for_a_damaged_manifest_works(tmp_path, base_corpus, base_vocab):
+    create(base_corpus, base_vocab, tmp_path).succeeded()
+    before = contents(tmp_path)
+    (tmp_path / "manifest.json").write_text('{"format_version": 1}')
+    create(base_corpus, base_vocab, tmp_path).refused("is damaged", "remove it with its records")
+    for path in [tmp_path / "manifest.json", *tmp_path.glob("*.tfrecord")]:
+        path.unlink()
+    create(base_corpus, base_vocab, tmp_path).succeeded()
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(

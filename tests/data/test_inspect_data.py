@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from albert_tpu.data.reading.record_display import DecodedExample
+from albert_tpu.data.inspection import DecodedExample
 from albert_tpu.data.reading.record_files import read_records
 from tests.data.handmade import dynamic, numbered, write_file, write_folder
 from tests.support import as_text, base_documents, run, shared

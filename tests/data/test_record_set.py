@@ -258,7 +258,7 @@ def test_an_unfinished_folder_is_refused(copied):
 def test_other_files_are_refused_for_what_they_are(folder, base_corpus, tmp_path):
     refused(base_corpus, base_corpus, "create_pretraining_data")
     (tmp_path / "packed").write_bytes(gzip.compress((folder / "eval-0.tfrecord").read_bytes()))
-    refused(tmp_path / "packed", "packed", "gzip")
+    refused(tmp_path / "packed", "packed", "Decompress")
     write_file(tmp_path / "glue", [example(input_ids=[2, 3], label_ids=[1])])
     refused(tmp_path / "glue", "glue", "masked_lm_positions")
     write_file(tmp_path / "raw", [b"\xff\xff"])

@@ -7,15 +7,13 @@ go through buckets on disk, each small enough to sort, and only a bit a token st
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from albert_tpu.data.cleaning.removal import StoredText, Unwanted
 from albert_tpu.data.compiled import scramble
-from albert_tpu.data.examples.token_blocks import TokenBlock
-from albert_tpu.data.writing.local_runner import fill_buckets
-from albert_tpu.data.writing.shards import bucket_path
+from albert_tpu.data.examples.token_blocks import BlockInfo, TokenBlock, TokenStore
+from albert_tpu.data.writing.buckets import bucket_path, fill_buckets
 from albert_tpu.data.writing.threads import Threads
 from albert_tpu.progress import Progress
 
@@ -25,11 +23,18 @@ _BASE = 0xD6E8FEB86659FD93
 _INVERSE_BASE = pow(_BASE, -1, 2**64)
 
 
-def find_duplicates(text: StoredText, width: int, folder: str, threads: Threads) -> Unwanted:
+def find_duplicates(
+    store: TokenStore,
+    blocks: list[BlockInfo],
+    tokens: int,
+    width: int,
+    folder: str,
+    threads: Threads,
+) -> Callable[[TokenBlock, int], np.ndarray]:
     """The words with a token in any window that repeats an earlier one. `folder` must be local."""
     # A bit for each token: whether the window that starts there is a repeat.
-    repeats = np.zeros(text.tokens // 8 + 1, np.uint8)
-    buckets = math.ceil(text.tokens / _WINDOWS_PER_BUCKET)
+    repeats = np.zeros(tokens // 8 + 1, np.uint8)
+    buckets = math.ceil(tokens / _WINDOWS_PER_BUCKET)
 
     def mark(starts: np.ndarray) -> None:
         np.bitwise_or.at(repeats, starts >> 3, (1 << (starts & 7)).astype(np.uint8))
@@ -42,26 +47,26 @@ def find_duplicates(text: StoredText, width: int, folder: str, threads: Threads)
 
     # A block's own repeats stay out of the buckets, so that no flood of copies can overfill one.
     def block_pieces() -> Iterator[list[tuple[int, bytes]]]:
-        progress = Progress("Hashing runs of tokens", len(text.blocks))
-        for firsts, repeated in threads.map(search_block, _stretches(text, width)):
+        progress = Progress("Hashing runs of tokens", len(blocks))
+        for firsts, repeated in threads.map(search_block, _stretches(store, blocks, width)):
             mark(repeated)
             yield _by_bucket(firsts, buckets)
             progress.advance()
 
     fill_buckets(block_pieces(), folder)
     paths = [path for n in range(buckets) if os.path.exists(path := bucket_path(folder, n))]
-    progress = Progress("Finding repeated runs", len(paths))
-    for repeated in threads.map(search_bucket, paths):
+    for repeated in threads.stage("Finding repeated runs", search_bucket, paths):
         mark(repeated)
-        progress.advance()
     return lambda block, first_token: _covered_words(block, first_token, repeats, width)
 
 
-def _stretches(text: StoredText, width: int) -> Iterator[tuple[int, np.ndarray]]:
+def _stretches(
+    store: TokenStore, blocks: list[BlockInfo], width: int
+) -> Iterator[tuple[int, np.ndarray]]:
     """The ids of the windows that end in each block, and where in the corpus they start."""
     ids, end = np.empty(0, np.int32), 0
-    for info, size in zip(text.blocks, text.sizes, strict=True):
-        ids, end = np.append(ids[1 - width :], text.store.load(info).ids), end + size
+    for block in map(store.load, blocks):
+        ids, end = np.append(ids[1 - width :], block.ids), end + len(block.ids)
         if len(ids) >= width:
             yield end - len(ids), ids
 

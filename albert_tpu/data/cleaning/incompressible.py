@@ -1,13 +1,13 @@
 """Finds passages that take many pieces for their characters: markup, tables, other scripts."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
-from albert_tpu.data.cleaning.removal import StoredText, Unwanted
-from albert_tpu.data.examples.token_blocks import BlockInfo, TokenBlock
+from albert_tpu.data.examples.token_blocks import BlockInfo, TokenBlock, TokenStore
 from albert_tpu.data.writing.threads import Threads
-from albert_tpu.progress import Progress, log
+from albert_tpu.progress import log
 from albert_tpu.text.tokenizer import Tokenizer
 
 # Long enough that a few rare names don't decide, and short enough to find a table in a book.
@@ -20,19 +20,21 @@ _BYTE_PIECE = re.compile("<0x[0-9A-F]{2}>")
 
 
 def find_incompressible(
-    text: StoredText, tokenizer: Tokenizer, multiple: float, threads: Threads
-) -> Unwanted:
+    store: TokenStore,
+    blocks: list[BlockInfo],
+    tokenizer: Tokenizer,
+    multiple: float,
+    threads: Threads,
+) -> Callable[[TokenBlock, int], np.ndarray]:
     """Passages whose pieces a character are over `multiple` times the median character's."""
     piece_characters = _piece_characters(tokenizer)
 
     def measure(info: BlockInfo) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return _passages(text.store.load(info), piece_characters)
+        return _passages(store.load(info), piece_characters)
 
     characters_at_rate = np.zeros(_HIGHEST_RATE * _STEPS + 1, np.int64)
-    progress = Progress("Measuring pieces a character", len(text.blocks))
-    for _, characters, rates in threads.map(measure, text.blocks):
+    for _, characters, rates in threads.stage("Measuring pieces a character", measure, blocks):
         np.add.at(characters_at_rate, rates, characters)
-        progress.advance()
     up_to_rate = np.cumsum(characters_at_rate)
     typical = int(np.searchsorted(up_to_rate, up_to_rate[-1] / 2))
     log.info(

@@ -2,18 +2,12 @@
 
 A passage is a row (start, stop, document): a range of tokens that no example crosses. An instance
 is a row (first start, first end, second start, second end, label, whether a sentence was split).
+`breaks` says what starts at each token, and `limit` is the most tokens of text in an example.
 """
 
 import numpy as np
 
 from albert_tpu.data.compiled import draw, kernel
-from albert_tpu.data.examples.chunks import (
-    draw_length,
-    end_at_word,
-    list_cuts,
-    pair_chunk_end,
-    word_start,
-)
 from albert_tpu.data.examples.token_blocks import SENTENCE
 from albert_tpu.data.settings import ExampleSettings
 
@@ -74,11 +68,11 @@ def _chunks(
         start, stop = passages[index, 0], passages[index, 1]
         while start < stop:
             # Drawn for each chunk: stored once, a document must not be short in every epoch.
-            length = draw_length(limit, short_seq_prob, state)
+            length = _draw_length(limit, short_seq_prob, state)
             if paired:
-                end = pair_chunk_end(breaks, start, stop, length, limit)
+                end = _pair_chunk_end(breaks, start, stop, length, limit)
             elif start + length < stop:
-                end = end_at_word(breaks, start, start + length, min(start + limit, stop))
+                end = _end_at_word(breaks, start, start + length, min(start + limit, stop))
             else:
                 end = stop
             if not paired or list_cuts(breaks, start, end, limit, cuts):
@@ -105,9 +99,9 @@ def _pairs(
     count = 0
     for index in range(len(passages)):
         start, stop, document = passages[index, 0], passages[index, 1], passages[index, 2]
-        length = draw_length(limit, short_seq_prob, state)
+        length = _draw_length(limit, short_seq_prob, state)
         while start < stop:
-            end = pair_chunk_end(breaks, start, stop, length, limit)
+            end = _pair_chunk_end(breaks, start, stop, length, limit)
             choices = list_cuts(breaks, start, end, limit, cuts)
             if choices:
                 cut = cuts[int(draw(state) * choices)]
@@ -150,9 +144,9 @@ def _take_random_next(
             start -= 1
         # After half a sentence, only the start of a whole one would give the label away.
         if row[SPLIT_SENTENCE] or breaks[start] != SENTENCE:
-            start = word_start(breaks, position, bound)
+            start = _word_start(breaks, position, bound)
         wanted = length - (row[1] - row[0])
-        row[2], row[3] = start, pair_chunk_end(breaks, start, donor[1], wanted, limit)
+        row[2], row[3] = start, _pair_chunk_end(breaks, start, donor[1], wanted, limit)
         row[LABEL] = 1
         return True
     return False
@@ -170,6 +164,75 @@ def _truncate(breaks: np.ndarray, limit: int, state: np.ndarray, row: np.ndarray
             row[side + 1] -= 1
     # Slide each segment back until it starts with a word.
     for side in range(0, 4, 2):
-        shift = row[side] - word_start(breaks, row[side], second_start if side else first_start)
+        shift = row[side] - _word_start(breaks, row[side], second_start if side else first_start)
         row[side] -= shift
         row[side + 1] -= shift
+
+
+@kernel
+def _draw_length(limit: int, short_seq_prob: float, state: np.ndarray) -> int:
+    return 2 + int(draw(state) * (limit - 1)) if draw(state) < short_seq_prob else limit
+
+
+@kernel
+def _next_word(breaks: np.ndarray, position: int, bound: int) -> int:
+    """The first word start after `position`, or `bound`."""
+    position += 1
+    while position < bound and not breaks[position]:
+        position += 1
+    return position
+
+
+@kernel
+def _word_start(breaks: np.ndarray, position: int, bound: int) -> int:
+    """The last word start up to `position`, or `bound`."""
+    while position > bound and not breaks[position]:
+        position -= 1
+    return position
+
+
+@kernel
+def _end_at_word(breaks: np.ndarray, floor: int, wanted: int, ceiling: int) -> int:
+    """An end above `floor` and near `wanted`, inside a word only if none ends by `ceiling`."""
+    end = _word_start(breaks, wanted, floor)
+    return end if end > floor else _next_word(breaks, wanted - 1, ceiling)
+
+
+@kernel
+def _pair_chunk_end(breaks: np.ndarray, start: int, stop: int, length: int, limit: int) -> int:
+    """Takes whole sentences, and two words at least, until there are `length` tokens.
+
+    A sentence too long for an example is cut between words, and its rest starts the next chunk.
+    """
+    ceiling = min(start + limit, stop)
+    second_word = _next_word(breaks, start, ceiling)
+    wanted = min(max(start + length, second_word + 1), ceiling)
+    sentence, end = wanted - 1, wanted
+    while sentence > start and breaks[sentence] != SENTENCE:
+        sentence -= 1
+    while end < stop and breaks[end] != SENTENCE and end - sentence <= limit:
+        end += 1
+    if end - sentence > limit:
+        end = _end_at_word(breaks, second_word, wanted, ceiling)
+    # One word left over could make no pair: leave it another, or else take it along.
+    if end < stop <= start + 2 * limit and _next_word(breaks, end, stop) == stop:
+        earlier = _word_start(breaks, end - 1, second_word)
+        return earlier if earlier > second_word and breaks[end] != SENTENCE else stop
+    return end
+
+
+@kernel
+def list_cuts(breaks: np.ndarray, start: int, end: int, limit: int, cuts: np.ndarray) -> int:
+    """Fills `cuts` with the inner sentence starts, or else word starts, and returns their count."""
+    inner = breaks[start + 1 : end]
+    count = 0
+    for weakest in range(SENTENCE, 0, -1):
+        for offset in range(len(inner)):
+            if inner[offset] >= weakest:
+                cuts[count] = start + 1 + offset
+                count += 1
+        if count:
+            return count
+    # A word that fills an example can't be kept whole anyway.
+    cuts[0] = (start + end) // 2
+    return 1 if end - start >= limit else 0

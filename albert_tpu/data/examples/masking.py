@@ -6,7 +6,7 @@ from albert_tpu.data.compiled import draw, kernel, scramble
 from albert_tpu.data.examples.rows import PAYLOAD_PREFIX_BYTES, Rows, read_uint16
 from albert_tpu.data.manifest import VocabularyInfo
 from albert_tpu.data.reading.record_parsing import id_bytes
-from albert_tpu.data.settings import ExampleSettings
+from albert_tpu.data.settings import ExampleSettings, span_thresholds
 from albert_tpu.data.statistics import target_budgets
 
 _MASKED, _PERMUTED = 1, 2
@@ -32,7 +32,7 @@ def masked_features(
         lengths,
         budgets,
         scramble(rows.headers["key"]),
-        _span_thresholds(settings),
+        np.array(span_thresholds(settings.ngram, settings.favor_shorter_ngram)),
         settings.target_cap,
         settings.do_permutation,
         special["mask"],
@@ -53,13 +53,6 @@ def masked_features(
     if settings.sentence_order:
         features["next_sentence_labels"] = rows.headers["label"].astype(np.int32)[:, None]
     return features
-
-
-def _span_thresholds(settings: ExampleSettings) -> np.ndarray:
-    """Entry n - 1 is the chance of a span of at most n words."""
-    weights = 1 / np.arange(1, settings.ngram + 1)
-    sums = np.cumsum(weights if settings.favor_shorter_ngram else weights[::-1])
-    return sums / sums[-1]
 
 
 @kernel
@@ -103,7 +96,7 @@ def _mask_rows(
     lengths: np.ndarray,
     budgets: np.ndarray,
     states: np.ndarray,
-    span_thresholds: np.ndarray,
+    thresholds: np.ndarray,
     cap: int,
     permute: bool,
     mask_id: int,
@@ -119,7 +112,7 @@ def _mask_rows(
         for position in range(length):
             marks[position] = 0
         for mark in range(_MASKED, (_PERMUTED if permute else _MASKED) + 1):
-            taken = _choose_spans(starts, ends, order, budget, span_thresholds, state, mark, marks)
+            taken = _choose_spans(starts, ends, order, budget, thresholds, state, mark, marks)
             if budget and not taken and mark == _MASKED:
                 _choose_shortest_word(starts, ends, budget, cap, marks)
         _apply(
@@ -156,7 +149,7 @@ def _choose_spans(
     ends: np.ndarray,
     order: np.ndarray,
     budget: int,
-    span_thresholds: np.ndarray,
+    thresholds: np.ndarray,
     state: np.ndarray,
     mark: int,
     marks: np.ndarray,
@@ -171,7 +164,7 @@ def _choose_spans(
         pick = visited + int(draw(state) * (count - visited))
         first, order[pick] = order[pick], order[visited]
         chance, words = draw(state), 1
-        while chance >= span_thresholds[words - 1]:
+        while chance >= thresholds[words - 1]:
             words += 1
         start = end = starts[first]
         for word in range(first, min(first + words, count)):

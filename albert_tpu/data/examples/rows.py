@@ -9,8 +9,7 @@ import dataclasses
 import numpy as np
 
 from albert_tpu.data.compiled import kernel
-from albert_tpu.data.examples.chunks import list_cuts
-from albert_tpu.data.examples.instances import LABEL, text_lengths
+from albert_tpu.data.examples.instances import LABEL, list_cuts, text_lengths
 from albert_tpu.data.examples.token_blocks import SENTENCE, TokenBlock
 from albert_tpu.data.reading.record_parsing import DYNAMIC_HEADER, DYNAMIC_MAGIC, id_bytes
 from albert_tpu.data.settings import ExampleSettings
@@ -34,6 +33,12 @@ class Rows:
 
     def __getitem__(self, chosen: slice | np.ndarray) -> "Rows":
         return Rows(self.data, self.payload_starts[chosen], self.headers[chosen])
+
+
+def row_bytes(rows: float, tokens: float, vocab_size: int) -> float:
+    """About the size of this many rows, holding this many tokens in all."""
+    per_row, per_token = _HEADER_BYTES + PAYLOAD_PREFIX_BYTES + 2, id_bytes(vocab_size) + 0.2
+    return rows * per_row + tokens * per_token
 
 
 def pack_rows(

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from albert_tpu import files
-from albert_tpu.data.manifest import RECORDS_PER_BLOCK, Shard
+from albert_tpu.data.manifest import Shard, write_manifest
 from albert_tpu.data.phonemes.examples import Census, Payloads
 from albert_tpu.data.phonemes.records import MANIFEST_NAME, PhonemeManifest
 from albert_tpu.data.phonemes.settings import RARE_CLASS, SEPARATOR_CLASS, SYMBOL_BITS
-from albert_tpu.data.reading.record_files import FRAME_BYTES
-from albert_tpu.data.writing.framing import frame_records
+from albert_tpu.data.reading import record_files
 from albert_tpu.errors import Refused
 from albert_tpu.progress import Progress, log
 from albert_tpu.text.phonemes.inventory import PhonemeTokenizer
@@ -33,12 +32,8 @@ def text_digest(corpus: PhonemeCorpus) -> str:
     """Of the files' bytes, whatever their names."""
     progress, digests = Progress("Checking the text", corpus.total_bytes), []
     for path in corpus.paths:
-        digest = hashlib.sha256()
-        with files.open_read(path) as file:
-            while chunk := file.read(2**20):
-                digest.update(chunk)
-                progress.advance(len(chunk))
-        digests.append(digest.digest())
+        digests.append(bytes.fromhex(files.sha256(path)))
+        progress.advance(files.size(path))
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
 
 
@@ -98,7 +93,7 @@ def write_records(
             "unknown_symbols": unknown,
         },
     )
-    manifest.write(folder)
+    write_manifest(os.path.join(folder, MANIFEST_NAME), manifest)
     return manifest
 
 
@@ -126,30 +121,25 @@ class _Split:
 
     def __init__(self, folder: str, name: str, symbols: int, classes: int) -> None:
         self._folder, self._name = folder, name
-        self._data = bytearray()
-        self._sizes: list[int] = []
+        self._payloads: list[bytes] = []
+        self._size = 0
         self.shards: list[Shard] = []
         self.symbol_counts, self.class_counts = (np.zeros(n, np.int64) for n in (symbols, classes))
 
     def add(self, payload: bytes) -> None:
-        self._data += payload
-        self._sizes.append(len(payload))
-        if len(self._data) >= _SHARD_BYTES:
+        self._payloads.append(payload)
+        self._size += len(payload)
+        if self._size >= _SHARD_BYTES:
             self.flush()
 
     def flush(self) -> None:
-        if not self._sizes:
+        if not self._payloads:
             return
-        data, sizes = np.frombuffer(self._data, np.uint8), np.array(self._sizes, np.int64)
-        self._data, self._sizes = bytearray(), []
-        classes, symbols = np.divmod(data.view("<i4"), 2**SYMBOL_BITS)
+        positions = np.frombuffer(b"".join(self._payloads), "<i4")
+        classes, symbols = np.divmod(positions, 2**SYMBOL_BITS)
         in_words = symbols[classes != SEPARATOR_CLASS]
         self.symbol_counts += np.bincount(in_words, minlength=self.symbol_counts.size)
         self.class_counts += np.bincount(classes, minlength=self.class_counts.size)
-
-        starts = np.cumsum(sizes) - sizes
-        framed = frame_records(data, starts, sizes)
-        offsets = (starts + FRAME_BYTES * np.arange(sizes.size))[::RECORDS_PER_BLOCK]
-        name = f"{self._name}-{len(self.shards):05}.phonemes"
-        files.write_bytes(os.path.join(self._folder, name), framed.tobytes())
-        self.shards.append(Shard(name, sizes.size, framed.size, offsets.tolist()))
+        path = os.path.join(self._folder, f"{self._name}-{len(self.shards):05}.phonemes")
+        self.shards.append(record_files.write_records(path, [self._payloads]))
+        self._payloads, self._size = [], 0

@@ -3,37 +3,30 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Mapping
-from typing import Any
 
 from albert_tpu import files
-from albert_tpu.data.manifest import Shard
+from albert_tpu.data.manifest import Listing, Shard, read_listing
 from albert_tpu.data.phonemes.settings import RARE_CLASS
 from albert_tpu.data.reading.record_index import IndexedFile, check_size
 from albert_tpu.data.reading.record_parsing import Layout
 from albert_tpu.data.record_set import Pool, RecordSet
-from albert_tpu.errors import Refused
 from albert_tpu.text.phonemes.inventory import PhonemeTokenizer
 
-FORMAT_VERSION = 1
 MANIFEST_NAME = "phoneme_manifest.json"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PhonemeManifest:
-    # The digest of the text, and the flags that decide the records' content.
-    settings: Mapping[str, Any]
+class PhonemeManifest(Listing):
+    """Its settings also have the digest of the text."""
+
     # The content of vocab.txt.
     inventory: str
     # The classes after the separator's and the rare words', commonest first.
     words: list[str]
-    train: list[Shard]
-    eval: list[Shard]
     # Of the training records' words, by id.
     symbol_counts: list[int]
     # Of the training records' positions, by class.
     class_counts: list[int]
-    statistics: Mapping[str, Any]
 
     @property
     def word_classes(self) -> int:
@@ -42,10 +35,6 @@ class PhonemeManifest:
     @property
     def tokenizer(self) -> PhonemeTokenizer:
         return PhonemeTokenizer.parse(self.inventory, MANIFEST_NAME)
-
-    def write(self, folder: str) -> None:
-        content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        files.write_json(os.path.join(folder, MANIFEST_NAME), content)
 
     @property
     def mean_length(self) -> float:
@@ -66,13 +55,5 @@ class PhonemeManifest:
 
 
 def manifest_in(folder: str) -> PhonemeManifest | None:
-    if not files.exists(path := os.path.join(folder, MANIFEST_NAME)):
-        return None
-    content = files.read_versioned_json(path, FORMAT_VERSION)
-    try:
-        fields = {field.name: content[field.name] for field in dataclasses.fields(PhonemeManifest)}
-        for split in ("train", "eval"):
-            fields[split] = [Shard(**shard) for shard in content[split]]
-    except (KeyError, TypeError) as error:
-        raise Refused(f"{path} is damaged ({error}). Remove it, and it is made again.") from None
-    return PhonemeManifest(**fields)
+    path = os.path.join(folder, MANIFEST_NAME)
+    return read_listing(path, PhonemeManifest) if files.exists(path) else None

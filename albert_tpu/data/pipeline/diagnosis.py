@@ -8,8 +8,7 @@ import re
 from albert_tpu.data.manifest import RECORDS_PER_BLOCK
 from albert_tpu.data.pipeline import order
 from albert_tpu.data.reading.record_checks import verified_batches
-from albert_tpu.data.reading.record_index import check_size
-from albert_tpu.data.reading.record_samples import locate
+from albert_tpu.data.reading.record_index import check_size, locate
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.errors import Refused
 from albert_tpu.progress import Progress

@@ -8,11 +8,10 @@ Shapes: B examples, S sequence length, P predictions, W words, G the longest n-g
 
 import dataclasses
 
-import numpy as np
-
 from albert_tpu.data.hashing import below, mix, uniform
 from albert_tpu.data.manifest import VocabularyInfo
 from albert_tpu.data.pipeline.order import Draw, plain
+from albert_tpu.data.settings import ExampleSettings, span_thresholds
 from albert_tpu.runtime import tf
 
 Features = dict[str, tf.Tensor]
@@ -25,9 +24,9 @@ class MaskRule:
     vocabulary: VocabularyInfo
     max_predictions_per_seq: int
     masked_lm_prob: float
-    ngram: int = 3
-    favor_shorter_ngram: bool = True
-    do_whole_word_mask: bool = True
+    ngram: int = ExampleSettings.ngram
+    favor_shorter_ngram: bool = ExampleSettings.favor_shorter_ngram
+    do_whole_word_mask: bool = ExampleSettings.do_whole_word_mask
 
 
 def without_masks(features: Features) -> Features:
@@ -114,10 +113,8 @@ def _span_lengths(keys: tf.Tensor, words: tf.Tensor, rule: MaskRule) -> tf.Tenso
     """[B, W]: the length in words of a span that starts at each word."""
     if rule.ngram == 1:
         return tf.ones([tf.size(keys), words], tf.int32)
-    odds = 1 / np.arange(1, rule.ngram + 1)
-    odds = odds if rule.favor_shorter_ngram else odds[::-1]
     draws = uniform(mix(keys[:, None], Draw.SPAN, tf.range(words)))
-    boundaries = (np.cumsum(odds) / odds.sum())[:-1].tolist()
+    boundaries = span_thresholds(rule.ngram, rule.favor_shorter_ngram)[:-1]
     return tf.raw_ops.Bucketize(input=draws, boundaries=boundaries) + 1
 
 

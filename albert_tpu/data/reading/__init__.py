@@ -1,1 +1,1 @@
-"""Finds, indexes, parses and verifies record files. No TensorFlow."""
+"""Record files: writing, finding, indexing, parsing and verifying them. No TensorFlow."""

@@ -14,9 +14,9 @@ from albert_tpu.data.reading.record_parsing import (
     Layout,
     parse_dynamic,
     parse_static,
+    text_tokens,
     unmasked_ids,
 )
-from albert_tpu.data.reading.record_samples import text_tokens
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.errors import Refused
 from albert_tpu.progress import Progress
@@ -81,16 +81,16 @@ def _verify_dynamic(payloads: list[bytes], layout: Layout, vocab_size: int) -> V
     length, paired = layout.max_seq_length, layout.has_sentence_task
     longest = 2 * (length - 3) if paired else length - 2
     parsed = [parse_dynamic(payload, vocab_size) for payload in payloads]
-    for record in parsed:
-        tokens = len(record.ids)
+    for cuts, ids in parsed:
+        tokens = len(ids)
         if not 1 <= tokens <= longest:
             raise ValueError(f"has {tokens} tokens, where 1 to {longest} are possible")
-        places = [0, *record.cuts.tolist(), tokens]
+        places = [0, *cuts.tolist(), tokens]
         if (len(places) > 2) != paired or any(a >= b for a, b in itertools.pairwise(places)):
             raise ValueError(f"has cuts that don't suit its {tokens} tokens and its sentence task")
-    ids = np.concatenate([record.ids for record in parsed])
+    ids = np.concatenate([ids for _, ids in parsed])
     _check_range("its ids", ids, vocab_size)
-    stretches = np.repeat(np.arange(len(parsed)), [len(record.ids) for record in parsed])
+    stretches = np.repeat(np.arange(len(parsed)), [len(ids) for _, ids in parsed])
     return VerifiedBatch(payloads, None, ids, stretches)
 
 

@@ -1,18 +1,20 @@
-"""Reads the framing of TFRecord files without TensorFlow.
+"""Writes and reads TFRecord files without TensorFlow.
 
 A record is its payload's length (8 bytes), that length's checksum (4), the payload, and the
 payload's checksum (4).
 """
 
+import functools
 import itertools
+import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 import google_crc32c
 
 from albert_tpu import files
-from albert_tpu.data.manifest import RECORDS_PER_BLOCK
+from albert_tpu.data.manifest import RECORDS_PER_BLOCK, Shard
 from albert_tpu.errors import Refused
 
 MAX_RECORD_BYTES = 16 * 2**20
@@ -21,14 +23,22 @@ REMEDY = "Copy it again, or make the records again."
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 FRAME_BYTES = _HEADER.size + _FOOTER.size
-_COMPRESSIONS = {
-    (b"\x1f\x8b",): "gzip",
-    (b"\x78\x01", b"\x78\x9c", b"\x78\xda"): "zlib",
-    (b"BZh",): "bzip2",
-    (b"\xfd7zXZ",): "xz",
-    (b"\x28\xb5\x2f\xfd",): "zstd",
-    (b"PK\x03\x04",): "zip",
-}
+
+
+def write_records(path: str, batches: Iterable[Iterable[bytes]]) -> Shard:
+    """Writes the payloads to a file that appears whole or not at all."""
+    offsets: list[int] = []
+    number = size = 0
+    with files.atomic_write(path) as file:
+        for payloads in batches:
+            parts: list[bytes] = []
+            for payload in payloads:
+                if number % RECORDS_PER_BLOCK == 0:
+                    offsets.append(size)
+                parts += _header(len(payload)), payload, _FOOTER.pack(_checksum(payload))
+                number, size = number + 1, size + len(payload) + FRAME_BYTES
+            file.write(b"".join(parts))
+    return Shard(os.path.basename(path), number, size, offsets)
 
 
 def holds_records(path: str) -> bool:
@@ -77,11 +87,16 @@ def _checksum(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+@functools.lru_cache(maxsize=4096)
+def _header(length: int) -> bytes:
+    return _HEADER.pack(length, _checksum(length.to_bytes(8, "little")))
+
+
 def _payload_length(header: bytes) -> int | None:
     if len(header) < _HEADER.size:
         return None
-    length, checksum = _HEADER.unpack(header)
-    return length if checksum == _checksum(header[:8]) else None
+    length, _ = _HEADER.unpack(header)
+    return length if header == _header(length) else None
 
 
 def _read_header(file: BinaryIO, path: str, number: int) -> int | None:
@@ -91,7 +106,10 @@ def _read_header(file: BinaryIO, path: str, number: int) -> int | None:
         return None
     length = _payload_length(header)
     if length is None and number == 0:
-        raise _not_records(path, header)
+        raise Refused(
+            f"{path} is not a plain TFRecord file, or its start is damaged. Decompress records "
+            "first, and turn text into records with create_pretraining_data."
+        )
     if length is None:
         raise (_cut_short if len(header) < _HEADER.size else _damaged)(path, number)
     if length > MAX_RECORD_BYTES:
@@ -100,19 +118,6 @@ def _read_header(file: BinaryIO, path: str, number: int) -> int | None:
             f"{MAX_RECORD_BYTES:,}. Name pretraining records."
         )
     return length
-
-
-def _not_records(path: str, start: bytes) -> Refused:
-    for signatures, name in _COMPRESSIONS.items():
-        if start.startswith(signatures):
-            return Refused(
-                f"{path} is compressed ({name}), and records must be plain TFRecord files. "
-                "Decompress it; if it is text, give it to create_pretraining_data first."
-            )
-    return Refused(
-        f"{path} is not a TFRecord file, or its start is damaged. If it is text, turn it into "
-        "records with create_pretraining_data."
-    )
 
 
 def _cut_short(path: str, number: int) -> Refused:

@@ -1,4 +1,4 @@
-"""What one record file holds and where its blocks start, from its manifest or from a scan."""
+"""Any record by its number: where a file's blocks start, from its manifest or from a scan."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ from albert_tpu import files
 from albert_tpu.data.manifest import RECORDS_PER_BLOCK, Shard
 from albert_tpu.data.reading import record_files
 from albert_tpu.data.reading.record_files import REMEDY
-from albert_tpu.data.reading.record_parsing import DYNAMIC_MAGIC, Layout, layout_of
+from albert_tpu.data.reading.record_parsing import DYNAMIC_MAGIC, Layout, layout_of, parse_static
 from albert_tpu.data.reading.record_search import Found, Source
 from albert_tpu.errors import Refused
 from albert_tpu.progress import Progress
@@ -25,6 +25,9 @@ _CACHE_FROM_BYTES = 64 * 2**20
 # In a bucket, each of thousands of files takes a round trip.
 _THREADS = 16
 _TAIL_BYTES = 4096
+_SAMPLE_TOKENS = 2**20
+# Each place costs a seek and up to a block of reading, so a large sample is read in runs.
+_MAX_PLACES = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,20 +147,9 @@ def _indexed(glance: Glance, shard: Shard) -> IndexedFile:
         # Files joined with `cat` can change their layout on the way.
         with naming_record(path, file.records - 1):
             last = layout_of(next(file.read_from(file.records - 1)))
-            if differences := layout_differences(last, glance.layout):
+            if differences := last.differences(glance.layout):
                 raise ValueError(f"has {differences[0]}, but the first has {differences[1]}")
     return file
-
-
-def layout_differences(one: Layout, other: Layout) -> tuple[str, str] | None:
-    """How each differs from the other, in words, where they can't be read together."""
-    for flag in ("max_seq_length", "max_predictions_per_seq"):
-        if getattr(one, flag) != getattr(other, flag):
-            return f"{flag} {getattr(one, flag)}", f"{flag} {getattr(other, flag)}"
-    if one.has_sentence_task != other.has_sentence_task:
-        words = {True: "sentence labels", False: "no sentence labels"}
-        return words[one.has_sentence_task], words[other.has_sentence_task]
-    return None
 
 
 def write_cache(indexed: Sequence[IndexedFile], cache_dir: str) -> None:
@@ -181,3 +173,38 @@ def _read_cache(cache_dir: str | None) -> dict[str, Shard]:
         return {entry["name"]: Shard(**entry) for entry in content["files"]}
     except (OSError, Refused, KeyError, TypeError):
         return {}
+
+
+def locate(indexed: Sequence[IndexedFile], number: int) -> tuple[IndexedFile, int]:
+    """With records numbered through all files, a record's file and its number in that file."""
+    for file in indexed:
+        if number < file.records:
+            return file, number
+        number -= file.records
+    raise IndexError(number)
+
+
+def sample(
+    indexed: Sequence[IndexedFile], layout: Layout, count: int | None = None
+) -> dict[str, np.ndarray]:
+    """The features of up to `count` static records, spread evenly, in stored order."""
+    total = sum(file.records for file in indexed)
+    count = min(total, _SAMPLE_TOKENS // layout.max_seq_length if count is None else count)
+    places = min(count, _MAX_PLACES)
+    rows = [parse_static([], layout)]
+    for place in range(places):
+        first, end = place * count // places, (place + 1) * count // places
+        rows += itertools.islice(_parsed_from(indexed, layout, first * total // count), end - first)
+    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+
+def _parsed_from(
+    indexed: Sequence[IndexedFile], layout: Layout, start: int
+) -> Iterator[dict[str, np.ndarray]]:
+    while True:
+        file, first = locate(indexed, start)
+        for number, payload in enumerate(file.read_from(first), first):
+            with naming_record(file.path, number):
+                row = parse_static([payload], layout)
+            yield row
+        start += file.records - first

@@ -35,11 +35,15 @@ class Layout:
             **({"next_sentence_labels": 1} if self.has_sentence_task else {}),
         }
 
-
-@dataclasses.dataclass(frozen=True)
-class DynamicRecord:
-    cuts: np.ndarray
-    ids: np.ndarray
+    def differences(self, other: "Layout") -> tuple[str, str] | None:
+        """How each differs from the other, in words, where they can't be read together."""
+        for flag in ("max_seq_length", "max_predictions_per_seq"):
+            if getattr(self, flag) != getattr(other, flag):
+                return f"{flag} {getattr(self, flag)}", f"{flag} {getattr(other, flag)}"
+        if self.has_sentence_task != other.has_sentence_task:
+            words = {True: "sentence labels", False: "no sentence labels"}
+            return words[self.has_sentence_task], words[other.has_sentence_task]
+        return None
 
 
 def id_bytes(vocab_size: int) -> int:
@@ -80,7 +84,8 @@ def parse_static(payloads: Sequence[bytes], layout: Layout) -> dict[str, np.ndar
     return batch
 
 
-def parse_dynamic(payload: bytes, vocab_size: int) -> DynamicRecord:
+def parse_dynamic(payload: bytes, vocab_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The record's cuts and ids."""
     if len(payload) < DYNAMIC_HEADER.size or not payload.startswith(DYNAMIC_MAGIC):
         raise ValueError("is not a dynamic record")
     _, tokens, cuts = DYNAMIC_HEADER.unpack_from(payload)
@@ -88,9 +93,9 @@ def parse_dynamic(payload: bytes, vocab_size: int) -> DynamicRecord:
     expected = ids_offset + tokens * id_bytes(vocab_size) + (tokens + 7) // 8
     if len(payload) != expected:
         raise ValueError(f"has {len(payload)} bytes, where its header implies {expected}")
-    return DynamicRecord(
-        cuts=np.frombuffer(payload, "<u2", cuts, DYNAMIC_HEADER.size),
-        ids=np.frombuffer(payload, f"<u{id_bytes(vocab_size)}", tokens, ids_offset),
+    return (
+        np.frombuffer(payload, "<u2", cuts, DYNAMIC_HEADER.size),
+        np.frombuffer(payload, f"<u{id_bytes(vocab_size)}", tokens, ids_offset),
     )
 
 
@@ -101,6 +106,14 @@ def unmasked_ids(batch: dict[str, np.ndarray]) -> np.ndarray:
     rows, columns = np.nonzero((batch[WEIGHTS] > 0) & (positions < ids.shape[1]))
     ids[rows, positions[rows, columns]] = batch["masked_lm_ids"][rows, columns]
     return ids
+
+
+def text_tokens(batch: dict[str, np.ndarray]) -> np.ndarray:
+    """Where static records hold text: not [CLS], the [SEP] that ends a segment, or padding."""
+    parts = np.where(batch["input_mask"] > 0, batch["segment_ids"], -1)
+    is_text = (parts >= 0) & (parts == np.pad(parts[:, 1:], [(0, 0), (0, 1)], constant_values=-1))
+    is_text[:, 0] = False
+    return is_text
 
 
 def _varints(packed: bytes) -> np.ndarray:

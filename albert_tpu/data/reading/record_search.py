@@ -12,9 +12,8 @@ from albert_tpu.data.manifest import (
     WORK_FOLDER,
     Manifest,
     Shard,
-    claimed_files,
+    hidden_beside,
     read_manifest,
-    sidecar_path,
 )
 from albert_tpu.data.reading import record_files
 from albert_tpu.errors import Refused
@@ -123,20 +122,24 @@ class RecordSearch:
 
     def _files(self, paths: list[str]) -> list[Found]:
         found = [self._look_up(path) for path in paths]
-        unlisted = {os.path.split(each.path) for each in found if each.source is None}
-        for folder in {folder for folder, _ in unlisted}:
+        unlisted = [each.path for each in found if each.source is None]
+        for folder in set(map(os.path.dirname, unlisted)):
             if self._source(os.path.join(folder, MANIFEST_NAME)) is None:
                 _refuse_if_unfinished(folder)
-            if cut_short := [name for name in claimed_files(folder) if (folder, name) in unlisted]:
+        for path in unlisted:
+            if files.exists(hidden_beside(path, WORK_FOLDER)):
                 raise Refused(
-                    f"{os.path.join(folder, min(cut_short))} is from an unfinished job. Run "
-                    "create_pretraining_data again to complete it."
+                    f"{path} is from an unfinished job. Run create_pretraining_data again to "
+                    "complete it."
                 )
         return found
 
     def _look_up(self, path: str) -> Found:
         folder, name = os.path.split(path)
-        for manifest_path in (os.path.join(folder, MANIFEST_NAME), sidecar_path(path)):
+        for manifest_path in (
+            os.path.join(folder, MANIFEST_NAME),
+            hidden_beside(path, MANIFEST_NAME),
+        ):
             source = self._source(manifest_path)
             if source and name in self._listings[source]:
                 return self._listings[source][name]

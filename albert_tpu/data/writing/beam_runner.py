@@ -21,9 +21,10 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from albert_tpu import files
 from albert_tpu.data.examples.token_blocks import BlockInfo, TextBlock, TokenStore, tokenize
 from albert_tpu.data.settings import OutputSettings
+from albert_tpu.data.writing.buckets import bucket_path
 from albert_tpu.data.writing.destination import Destination
 from albert_tpu.data.writing.job import Job
-from albert_tpu.data.writing.shards import ShardTask, bucket_path, buckets_of, write_shard
+from albert_tpu.data.writing.shards import ShardTask, buckets_of, write_shard
 from albert_tpu.data.writing.threads import Threads
 from albert_tpu.errors import AlbertError, Refused
 from albert_tpu.progress import Progress, log

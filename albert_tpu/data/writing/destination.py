@@ -1,26 +1,35 @@
-"""Where records go: a folder with one manifest, or named files with a hidden manifest each."""
+"""Where records go, and what may be done with the files that are already there.
 
-import collections
+A folder has one manifest and one work folder. Each named file has its own of both, hidden beside
+it. A job leaves a claim in every work folder, by which a later run knows its unfinished files.
+"""
+
 import contextlib
 import dataclasses
-import fcntl
 import fnmatch
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import filelock
 
 from albert_tpu import files
 from albert_tpu.data.manifest import (
-    CLAIM_NAME,
     FORMAT_VERSION,
     MANIFEST_NAME,
     WORK_FOLDER,
-    sidecar_path,
+    Manifest,
+    VocabularyInfo,
+    hidden_beside,
+    read_manifest,
 )
-from albert_tpu.data.settings import OutputSettings
+from albert_tpu.data.settings import ExampleSettings, OutputSettings
+from albert_tpu.data.writing.shards import is_whole
 from albert_tpu.errors import Refused
-from albert_tpu.progress import log_to_file
+from albert_tpu.progress import log, log_to_file
 
-LOG_NAME = "create_pretraining_data.log"
+_LOG_NAME = "create_pretraining_data.log"
+_CLAIM_NAME = "job.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,76 +60,19 @@ class Destination:
             files.check_writable(_folder_of(path), "the folder of --output_file")
         return cls(label, _folder_of(paths[0]), paths)
 
-    def _beside_records(self, name: str) -> str:
-        prefix = f".{os.path.basename(self.named_files[0])}." if self.named_files else ""
-        return os.path.join(self.folder, prefix + name)
-
-    @property
-    def work(self) -> str:
-        """A hidden folder for all that is temporary."""
-        return self._beside_records("work" if self.named_files else WORK_FOLDER)
-
-    def _by_work(self, paths: list[str]) -> dict[str, list[str]]:
-        """Each folder of named files has a work folder, where their reader finds their claim."""
-        firsts = {_folder_of(path): path for path in reversed(self.named_files)}
-        groups = collections.defaultdict(list)
-        for path in paths:
-            folder, work = _folder_of(path), self.work
-            if folder in firsts:
-                work = Destination(self.label, folder, [firsts[folder]]).work
-            groups[work].append(path)
-        return groups
-
-    def remove_work(self) -> None:
-        for work in {self.work, *self._by_work(self.named_files)}:
-            files.remove(work)
+    def _paths_of(self, name: str) -> list[str]:
+        """In the folder, or beside each named file."""
+        hidden = [hidden_beside(path, name) for path in self.named_files]
+        return hidden or [os.path.join(self.folder, name)]
 
     @property
     def manifest_paths(self) -> list[str]:
-        sidecars = [sidecar_path(path) for path in self.named_files]
-        return sidecars or [os.path.join(self.folder, MANIFEST_NAME)]
+        return self._paths_of(MANIFEST_NAME)
 
-    def shard_paths(self, split: str, count: int) -> list[str]:
-        names = [f"{split}-{number:05}-of-{count:05}.tfrecord" for number in range(count)]
-        return self.named_files[:count] or [os.path.join(self.folder, name) for name in names]
-
-    def _existing_records(self) -> list[str]:
-        if self.named_files:
-            return [path for path in self.named_files if files.exists(path) and files.size(path)]
-        names = files.list_dir(self.folder)
-        shards = [
-            *fnmatch.filter(names, "train-*.tfrecord"),
-            *fnmatch.filter(names, "eval-*.tfrecord"),
-        ]
-        return [os.path.join(self.folder, name) for name in shards]
-
-    def refuse_to_overwrite(self, ours: list[str]) -> None:
-        """Records that are there must be `ours`, by name, or those of a run that was cut short."""
-        for work, paths in self._by_work(self._existing_records()).items():
-            known = {*ours, *_claim_in(work).get("shards", [])}
-            if others := [path for path in paths if os.path.basename(path) not in known]:
-                raise Refused(
-                    f"{others[0]} exists, and this command would replace it or mix with it. Remove "
-                    f"it, or change {self.label}."
-                )
-
-    def claim(self, fingerprint: str, shard_paths: list[str]) -> None:
-        """Notes the files that this job will write, after clearing those of any other job."""
-        for path in self.manifest_paths:
-            files.remove(path)
-        if _claim_in(self.work).get("fingerprint") != fingerprint:
-            for path in [*self._existing_records(), self.receipts]:
-                files.remove(path)
-        files.remove(self.scratch)
-        for folder in {self.receipts, self.scratch, *map(_folder_of, shard_paths)}:
-            files.make_dirs(folder)
-        self._remove_partial_files()
-        for work, paths in self._by_work(shard_paths).items():
-            claim = {"fingerprint": fingerprint, "shards": list(map(os.path.basename, paths))}
-            files.make_dirs(work)
-            files.write_json(
-                os.path.join(work, CLAIM_NAME), {"format_version": FORMAT_VERSION, **claim}
-            )
+    @property
+    def work(self) -> str:
+        """The work folder that takes all that is temporary."""
+        return self._paths_of(WORK_FOLDER)[0]
 
     @property
     def receipts(self) -> str:
@@ -130,53 +82,156 @@ class Destination:
     def scratch(self) -> str:
         return os.path.join(self.work, "scratch")
 
-    def _remove_partial_files(self) -> None:
-        # Other jobs may be writing their own files in the same folders.
+    def shard_paths(self, split: str, count: int) -> list[str]:
+        names = [f"{split}-{number:05}-of-{count:05}.tfrecord" for number in range(count)]
+        return self.named_files[:count] or [os.path.join(self.folder, name) for name in names]
+
+    def finished(
+        self,
+        settings: ExampleSettings,
+        vocabulary: VocabularyInfo,
+        language: str | None,
+        text_fingerprint: Callable[[], str],
+    ) -> list[Manifest]:
+        """The manifests if nothing is left to do, and none if records may be written.
+
+        Refuses records that were made in another way, and files that are not ours.
+        """
+        found = {path: read_manifest(path) for path in filter(files.exists, self.manifest_paths)}
+        shards = {
+            os.path.join(os.path.dirname(path), shard.name): shard
+            for path, manifest in found.items()
+            for shard in (*manifest.train, *manifest.eval)
+        }
+        self._refuse_unknown_records(set(shards))
+        if not any(map(files.exists, shards)):
+            return []
+        manifests = list(found.values())
+        differences = [
+            difference
+            for manifest in manifests
+            for difference in _differences(manifest, settings, vocabulary, language)
+        ]
+        texts = {manifest.text.get("fingerprint") for manifest in manifests}
+        if not differences and texts != {text_fingerprint()}:
+            differences = ["other text than --input_file holds now"]
+        if differences:
+            raise Refused(
+                f"{self.label} has records made with {', '.join(dict.fromkeys(differences))}. "
+                "Write the new ones elsewhere, or remove those."
+            )
+        if len(found) == len(self.manifest_paths) and all(map(is_whole, shards, shards.values())):
+            return manifests
+        log.warning("Files of %s are missing or cut short. Making them again.", self.label)
+        return []
+
+    def _existing_records(self) -> list[str]:
+        if self.named_files:
+            return [path for path in self.named_files if files.exists(path) and files.size(path)]
+        names = files.list_dir(self.folder)
+        return [
+            os.path.join(self.folder, name)
+            for pattern in ("train-*.tfrecord", "eval-*.tfrecord")
+            for name in fnmatch.filter(names, pattern)
+        ]
+
+    def _refuse_unknown_records(self, listed: set[str]) -> None:
+        """Records that are there must be in a manifest, or claimed by a job that was cut short."""
+        claimed = {
+            os.path.join(os.path.dirname(work), name)
+            for work in self._paths_of(WORK_FOLDER)
+            for name in _claim_in(work).get("shards", [])
+        }
+        known = set(map(os.path.normpath, listed | claimed))
+        for path in self._existing_records():
+            if os.path.normpath(path) not in known:
+                raise Refused(
+                    f"{path} exists, and this command would replace it or mix with it. Remove it, "
+                    f"or change {self.label}."
+                )
+
+    def claim(self, fingerprint: str, shard_paths: list[str]) -> None:
+        """Notes the files that this job will write, after clearing those of any other job."""
+        works = self._paths_of(WORK_FOLDER)
+        stale = [*self.manifest_paths, self.scratch]
+        if any(_claim_in(work).get("fingerprint") != fingerprint for work in works):
+            stale += [*self._existing_records(), self.receipts]
+        for path in stale:
+            files.remove(path)
+        for folder in (*works, self.receipts, self.scratch):
+            files.make_dirs(folder)
+        # Other jobs may be writing their own named files in the same folders.
         for path in self.named_files:
             files.remove_unfinished(_folder_of(path), os.path.basename(path))
         if not self.named_files:
             files.remove_unfinished(self.folder)
+        groups = [[path] for path in self.named_files] or [shard_paths]
+        for work, paths in zip(works, groups, strict=True):
+            claim = {"fingerprint": fingerprint, "shards": list(map(os.path.basename, paths))}
+            files.write_json(
+                os.path.join(work, _CLAIM_NAME), {"format_version": FORMAT_VERSION, **claim}
+            )
+
+    def remove_work(self) -> None:
+        for work in self._paths_of(WORK_FOLDER):
+            files.remove(work)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """Logs to a file while the block runs. Work stays only if a later run can use it."""
-        log_path = self._beside_records(LOG_NAME)
+        """Locks, and logs to a file, for the block. Work stays only if a later run can use it."""
+        log_path = self._paths_of(_LOG_NAME)[0]
         new_folders = _missing_folders(self.folder)
         new_paths = [path for path in (self.work, log_path) if not files.exists(path)]
         files.make_dirs(self.work)
-        with self._sole_writer():
-            try:
-                with log_to_file(log_path):
-                    yield
-            except Refused:
-                if not self._existing_records():
-                    for path in new_paths:
-                        files.remove(path)
-                    for folder in new_folders:
-                        with contextlib.suppress(OSError):
-                            os.rmdir(folder)
-                raise
-            self.remove_work()
+        try:
+            with self._lock(), log_to_file(log_path):
+                yield
+        except filelock.Timeout:
+            raise Refused(
+                f"Another process is writing to {self.label}. Wait for it, or stop it."
+            ) from None
+        except Refused:
+            if not self._existing_records():
+                for path in new_paths:
+                    files.remove(path)
+                for folder in new_folders:
+                    with contextlib.suppress(OSError):
+                        os.rmdir(folder)
+            raise
+        self.remove_work()
 
-    @contextlib.contextmanager
-    def _sole_writer(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if not files.is_url(self.work):
-                descriptor = os.open(self.work, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise Refused(
-                        f"Another process is writing to {self.label}. Wait for it, or stop it."
-                    ) from None
-                except OSError:
-                    pass  # Some network file systems have no locks.
-            yield
+    def _lock(self) -> contextlib.AbstractContextManager[Any]:
+        if files.is_url(self.work):
+            return contextlib.nullcontext()
+        return filelock.FileLock(os.path.join(self.work, "lock"), timeout=0)
 
 
-def _claim_in(work: str) -> dict:
-    path = os.path.join(work, CLAIM_NAME)
+def _differences(
+    manifest: Manifest, settings: ExampleSettings, vocabulary: VocabularyInfo, language: str | None
+) -> list[str]:
+    def flags(vocabulary: VocabularyInfo, language: str | None) -> dict[str, object]:
+        casing = {
+            "do_lower_case": vocabulary.do_lower_case,
+            "keep_accents": vocabulary.keep_accents,
+        }
+        return {**casing, "language": language}
+
+    # Records older than a flag were made as its default makes them.
+    before = {**dataclasses.asdict(ExampleSettings()), **manifest.settings}
+    before |= flags(manifest.vocabulary, manifest.text.get("language"))
+    now = {**dataclasses.asdict(settings), **flags(vocabulary, language)}
+    differences = [
+        f"--{name}={before[name]} (now {value})"
+        for name, value in now.items()
+        if before[name] != value
+    ]
+    if manifest.vocabulary.fingerprint != vocabulary.fingerprint:
+        differences.append("another vocabulary")
+    return differences
+
+
+def _claim_in(work: str) -> dict[str, Any]:
+    path = os.path.join(work, _CLAIM_NAME)
     return files.read_versioned_json(path, FORMAT_VERSION) if files.exists(path) else {}
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from albert_tpu import files
 from albert_tpu.data.compiled import random_state
 from albert_tpu.data.examples.instances import make_instances, text_lengths
+from albert_tpu.data.examples.rows import row_bytes
 from albert_tpu.data.examples.token_blocks import TokenBlock
 from albert_tpu.data.reading.record_parsing import id_bytes
 from albert_tpu.data.settings import ExampleSettings
-from albert_tpu.data.writing.survey import row_bytes
 from albert_tpu.errors import Refused
 from albert_tpu.progress import format_bytes
 

@@ -3,7 +3,6 @@
 import bisect
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,11 +11,11 @@ import numpy as np
 from albert_tpu import files
 from albert_tpu.data.examples.masking import masked_features
 from albert_tpu.data.examples.rows import Rows, sorted_rows
-from albert_tpu.data.manifest import FORMAT_VERSION, RECORDS_PER_BLOCK, Shard
-from albert_tpu.data.reading.record_files import FRAME_BYTES
+from albert_tpu.data.manifest import FORMAT_VERSION, Shard
+from albert_tpu.data.reading.record_files import write_records
 from albert_tpu.data.statistics import RecordStatistics, target_budgets
+from albert_tpu.data.writing.buckets import bucket_path
 from albert_tpu.data.writing.example_protos import serialize_examples
-from albert_tpu.data.writing.framing import frame_records
 from albert_tpu.data.writing.job import Job
 
 _POSITIONS_PER_BATCH = 2**18
@@ -63,26 +62,18 @@ def buckets_of(tasks: Iterable[ShardTask]) -> np.ndarray:
     return np.unique([part.bucket for task in tasks for part in task.parts])
 
 
-def bucket_path(folder: str, bucket: int) -> str:
-    return os.path.join(folder, f"bucket-{bucket}")
-
-
 def write_shard(
     job: Job, task: ShardTask, bucket_folder: str, map_in_order: Callable[..., Iterator[Any]] = map
 ) -> None:
     statistics = RecordStatistics(job.settings.max_seq_length, job.settings.target_width)
-    batches = _batches(
-        task, bucket_folder, max(1, _POSITIONS_PER_BATCH // statistics.max_seq_length)
-    )
-    block_offsets, written = [], 0
-    with files.atomic_write(task.path) as file:
-        for content, sizes, counted in map_in_order(functools.partial(_render, job), batches):
-            starts = written + np.cumsum(sizes) - sizes
-            first_of_block = -statistics.records % RECORDS_PER_BLOCK
-            block_offsets += starts[first_of_block::RECORDS_PER_BLOCK].tolist()
-            written += file.write(content.data)
+
+    def payloads() -> Iterator[list[bytes]]:
+        rows = _batches(task, bucket_folder, _POSITIONS_PER_BATCH // job.settings.max_seq_length)
+        for batch, counted in map_in_order(functools.partial(_render, job), rows):
             statistics.merge(counted)
-    shard = Shard(os.path.basename(task.path), statistics.records, written, block_offsets)
+            yield batch
+
+    shard = write_records(task.path, payloads())
     receipt = {"shard": dataclasses.asdict(shard), "statistics": dataclasses.asdict(statistics)}
     files.write_json(task.receipt_path, {"format_version": FORMAT_VERSION, **receipt})
 
@@ -107,8 +98,8 @@ def _batches(task: ShardTask, bucket_folder: str, size: int) -> Iterator[Rows]:
             yield rows[start : min(start + size, part.stop)]
 
 
-def _render(job: Job, rows: Rows) -> tuple[np.ndarray, np.ndarray, RecordStatistics]:
-    """The rows as TFRecord bytes, the size of each record, and their statistics."""
+def _render(job: Job, rows: Rows) -> tuple[list[bytes], RecordStatistics]:
+    """The payloads of the rows' records, and their statistics."""
     settings, special = job.settings, job.vocabulary.special_ids
     statistics = RecordStatistics(settings.max_seq_length, settings.target_width)
     if settings.masking == "static":
@@ -120,5 +111,6 @@ def _render(job: Job, rows: Rows) -> tuple[np.ndarray, np.ndarray, RecordStatist
         lengths = tokens + settings.special_tokens
         budgets = target_budgets(lengths, settings.masked_lm_prob, settings.target_width)
         statistics.add_sizes(lengths, budgets)
-        data, starts, sizes = rows.data, rows.payload_starts, rows.headers["size"].astype(np.int64)
-    return frame_records(data, starts, sizes), sizes + FRAME_BYTES, statistics
+        data, starts, sizes = rows.data, rows.payload_starts, rows.headers["size"]
+    ranges = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+    return [data[start:end].tobytes() for start, end in ranges], statistics

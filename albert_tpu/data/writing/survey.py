@@ -8,17 +8,15 @@ import math
 import numpy as np
 
 from albert_tpu.data.examples.instances import SPLIT_SENTENCE, text_lengths
-from albert_tpu.data.examples.rows import HEADER, PAYLOAD_PREFIX_BYTES
+from albert_tpu.data.examples.rows import row_bytes
 from albert_tpu.data.examples.splitting import BINS, choose_split, document_bins
 from albert_tpu.data.examples.token_blocks import SENTENCE, BlockInfo, TokenBlock, TokenStore
 from albert_tpu.data.manifest import VocabularyInfo
-from albert_tpu.data.reading.record_parsing import id_bytes
 from albert_tpu.data.repeats import RepeatCounter, range_hashes
 from albert_tpu.data.settings import ExampleSettings
 from albert_tpu.data.writing.job import Job, PlacedBlock
 from albert_tpu.data.writing.threads import Threads
 from albert_tpu.errors import Refused
-from albert_tpu.progress import Progress
 
 BUCKET_BYTES = 32 * 2**20
 # Shorter sentences, such as "Thank you.", recur in any text.
@@ -50,9 +48,8 @@ def plan_job(
 
     placed, tokens, documents = [], 0, 0
     bin_tokens = np.zeros(BINS + 1, np.int64)
-    progress = Progress("Measuring documents", len(blocks))
-    for info, (bins, lengths) in zip(blocks, threads.map(measure, blocks), strict=True):
-        progress.advance()
+    measured = threads.stage("Measuring documents", measure, blocks)
+    for info, (bins, lengths) in zip(blocks, measured, strict=True):
         if len(lengths):
             documents -= info.continues and documents > 0
             placed.append(PlacedBlock(info, tokens, documents))
@@ -70,26 +67,19 @@ def plan_job(
     return Job(settings, vocabulary, store, placed, choose_split(bin_tokens, settings), buckets)
 
 
-def row_bytes(rows: float, tokens: float, vocab_size: int) -> float:
-    """About the size of these examples while they are shuffled."""
-    return rows * (HEADER.itemsize + PAYLOAD_PREFIX_BYTES + 2) + tokens * (
-        id_bytes(vocab_size) + 0.2
-    )
-
-
 def survey(job: Job, threads: Threads) -> Survey:
     """Makes every instance once, to count them."""
     counts: collections.Counter[str] = collections.Counter()
     token_counts = np.zeros(job.vocabulary.size, np.int64)
     bucket_rows = np.zeros(job.buckets["eval"].stop, np.int64)
     repeats = RepeatCounter()
-    progress = Progress("Counting examples", len(job.blocks))
-    for part in threads.map(functools.partial(_survey_block, job), range(len(job.blocks))):
-        counts.update(part[0])
-        token_counts += part[1]
-        bucket_rows += part[2]
-        repeats.add(*part[3])
-        progress.advance()
+    survey_block = functools.partial(_survey_block, job)
+    parts = threads.stage("Counting examples", survey_block, range(len(job.blocks)))
+    for figures, tokens, rows, sentences in parts:
+        counts.update(figures)
+        token_counts += tokens
+        bucket_rows += rows
+        repeats.add(*sentences)
     return Survey(counts, token_counts, bucket_rows, *repeats.shares())
 
 

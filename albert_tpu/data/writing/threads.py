@@ -6,24 +6,22 @@ safe beside TensorFlow and in a script without a main guard, and none can vanish
 
 import collections
 import concurrent.futures
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
+
+import numba
+
+from albert_tpu.progress import Progress
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 class Threads:
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._pool = concurrent.futures.ThreadPoolExecutor(count)
+    def __init__(self, count: int | None) -> None:
+        """Without a `count`, one for each core that this process may use."""
+        self.count = count or numba.config.NUMBA_DEFAULT_NUM_THREADS
+        self._pool = concurrent.futures.ThreadPoolExecutor(self.count)
 
     def __enter__(self) -> "Threads":
         return self
@@ -46,3 +44,12 @@ class Threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+    def stage(
+        self, label: str, function: Callable[[ItemT], ResultT], items: Sequence[ItemT]
+    ) -> Iterator[ResultT]:
+        """`map`, showing its progress."""
+        progress = Progress(label, len(items))
+        for result in self.map(function, items):
+            yield result
+            progress.advance()

@@ -1,15 +1,81 @@
-"""What record creation tells the user about the text and the records."""
+"""What a job found and made, as a manifest and in words."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 from albert_tpu.data.examples.splitting import Runs
 from albert_tpu.data.manifest import Manifest
 from albert_tpu.data.repeats import repeat_warnings
 from albert_tpu.data.statistics import RecordStatistics
 from albert_tpu.data.writing.job import Job
+from albert_tpu.data.writing.shards import ShardTask, read_receipt
 from albert_tpu.data.writing.survey import Survey
 from albert_tpu.progress import format_bytes, log
 
 _MAX_ONE_SENTENCE_SHARE = 0.5
 _MIN_USED_SHARE = 0.7
+_TEXT_FIGURES = (
+    "documents",
+    "tokens",
+    "eval_documents",
+    "eval_tokens",
+    "split_sentences",
+    "incompressible_tokens",
+    "duplicate_tokens",
+)
+
+
+def describe(
+    job: Job, found: Survey, tasks: list[ShardTask], text: Mapping[str, Any]
+) -> tuple[Manifest, RecordStatistics]:
+    """The manifest of these written shards, and the statistics of the training ones."""
+    settings = job.settings
+    statistics = RecordStatistics(settings.max_seq_length, settings.target_width)
+    shards: dict[str, list] = {"train": [], "eval": []}
+    for task in tasks:
+        shard, counted = read_receipt(task)
+        shards[task.split].append(shard)
+        if task.split == "train":
+            statistics.merge(counted)
+    unknown = int(found.token_counts[job.vocabulary.special_ids["unk"]])
+    if settings.masking == "dynamic":
+        unknown_rate = unknown / found.counts["tokens"]
+        statistics.unknown_example_tokens = round(unknown_rate * statistics.example_tokens)
+    manifest = Manifest(
+        masking=settings.masking,
+        sentence_task=settings.sentence_task,
+        max_seq_length=settings.max_seq_length,
+        max_predictions_per_seq=settings.target_width,
+        vocabulary=job.vocabulary,
+        settings=dataclasses.asdict(settings),
+        train=shards["train"],
+        eval=shards["eval"],
+        token_counts=found.token_counts.tolist(),
+        statistics={
+            **{name: found.counts[name] for name in _TEXT_FIGURES},
+            "unknown_tokens": unknown,
+            "example_tokens": statistics.example_tokens,
+            "targets": statistics.targets,
+            "repeated_share": found.repeated_share,
+            "overlap_share": found.overlap_share,
+        },
+        text=text,
+    )
+    return manifest, statistics
+
+
+def joined(manifests: list[Manifest]) -> Manifest:
+    """One manifest for the files of one job that each have their own."""
+    totals = {
+        name: sum(manifest.statistics[name] for manifest in manifests)
+        for name in ("example_tokens", "targets")
+    }
+    return dataclasses.replace(
+        manifests[0],
+        train=[shard for manifest in manifests for shard in manifest.train],
+        statistics={**manifests[0].statistics, **totals},
+    )
 
 
 def warn_about_text(job: Job, found: Survey) -> None:
