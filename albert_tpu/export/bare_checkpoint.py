@@ -8,7 +8,7 @@ import numpy as np
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
-from albert_tpu.export import checks, examples
+from albert_tpu.export import checks
 from albert_tpu.export.card import Contents
 from albert_tpu.export.destination import Destination
 from albert_tpu.export.exporter import build_and_publish
@@ -18,6 +18,13 @@ from albert_tpu.model.config import AlbertConfig
 from albert_tpu.model.pretrained import Pretrained
 from albert_tpu.progress import log
 from albert_tpu.training.state import GLOBAL_STEP
+
+_EXAMPLE = """
+import tensorflow as tf
+
+checkpoint = tf.train.load_checkpoint({prefix!a})
+print(checkpoint.get_tensor("bert/embeddings/word_embeddings").shape)
+"""
 
 
 def export_checkpoint(pretrained: Pretrained, prefix: str) -> None:
@@ -45,7 +52,8 @@ def _write(name: str, source: Source, folder: str) -> Contents:
             "albert-tpu, or use the export command for a SavedModel."
         )
         log.warning("%s", notes[-1])
-    return Contents("a checkpoint", [sentence], examples.checkpoint(name), notes)
+    example = _EXAMPLE.format(prefix=f"./{name}")
+    return Contents("a checkpoint", [sentence], {"Read it": example}, notes)
 
 
 def _beyond_the_original(config: AlbertConfig) -> list[str]:

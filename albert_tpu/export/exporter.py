@@ -9,13 +9,13 @@ from pathlib import Path
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
-from albert_tpu.export import checks, examples, styletts, tflite
 from albert_tpu.export.card import Contents, card
 from albert_tpu.export.destination import Destination
-from albert_tpu.export.phoneme_encoder import write_phoneme_encoder
-from albert_tpu.export.saved_encoder import check_encoder, save_encoder
+from albert_tpu.export.saved_model.folder import write_saved_model
 from albert_tpu.export.source import Source, load_source
-from albert_tpu.export.transformers_example import transformers_example
+from albert_tpu.export.styletts import write_styletts2
+from albert_tpu.export.tflite import write_tflite
+from albert_tpu.export.transformers_folder import write_transformers_export
 from albert_tpu.model.pretrained import Pretrained
 from albert_tpu.progress import log
 from albert_tpu.runtime import tf
@@ -23,6 +23,12 @@ from albert_tpu.text.phonemes.inventory import PhonemeTokenizer
 
 # Fills a local folder, and reloads what it wrote.
 Writer = Callable[[Source, str], Contents]
+_WRITERS: dict[str, Writer] = {
+    "savedmodel": write_saved_model,
+    "transformers": write_transformers_export,
+    "tflite": write_tflite,
+    "styletts2": write_styletts2,
+}
 
 
 def export_model(
@@ -89,52 +95,3 @@ def _refuse_replacing_source(pretrained: Pretrained, destination: Destination) -
             f"{destination.flag}={destination.folder} holds the model to export. Name a new "
             f"folder, such as {os.path.join(destination.folder, 'export')}."
         )
-
-
-def _write_saved_model(source: Source, folder: str) -> Contents:
-    if isinstance(source.tokenizer, PhonemeTokenizer):
-        return write_phoneme_encoder(source, folder)
-    from albert_tpu.export.preprocessor import check_preprocessor, save_preprocessor
-
-    encoder, preprocessor = (os.path.join(folder, name) for name in ("encoder", "preprocessor"))
-    save_preprocessor(source.tokenizer, source.seq_length, preprocessor)
-    sentences = check_preprocessor(source.tokenizer, preprocessor)
-    save_encoder(source, encoder)
-    sentences.append(checks.agreement("The encoder", check_encoder(source, encoder)))
-    config = source.config
-    note = (
-        f"The encoder takes up to {config.max_position_embeddings} tokens. Under training=True, "
-        f"dropout is {config.hidden_dropout_prob:g} on vectors and "
-        f"{config.attention_probs_dropout_prob:g} on attention."
-    )
-    return Contents("a TF2 SavedModel", sentences, examples.saved_model(source), [note])
-
-
-def _write_transformers(source: Source, folder: str) -> Contents:
-    if isinstance(source.tokenizer, PhonemeTokenizer):
-        raise Refused(
-            f"{source.pretrained.name} reads phonemes, and transformers' ALBERT has neither its "
-            "tokeniser nor its heads. Use --format=styletts2, whose encoder AlbertModel loads."
-        )
-    from albert_tpu.export.transformers_folder import write_transformers
-
-    config, head = source.config, source.head
-    length = source.history.max_seq_length
-    sentences = write_transformers(config, source.weights, source.tokenizer, head, folder, length)
-    example = {"Use it": transformers_example(config, head)}
-    return Contents("a transformers folder", sentences, example)
-
-
-def _write_tflite(source: Source, folder: str) -> Contents:
-    gives = "the task's outputs" if source.head else "vectors, without the pretraining heads"
-    note = f"The models take token ids, at any batch size and length, and give {gives}."
-    sentences = tflite.write_tflite(source, folder)
-    return Contents("TFLite models", sentences, examples.tflite(source), [note])
-
-
-_WRITERS: dict[str, Writer] = {
-    "savedmodel": _write_saved_model,
-    "transformers": _write_transformers,
-    "tflite": _write_tflite,
-    "styletts2": styletts.write_styletts2,
-}

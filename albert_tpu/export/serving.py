@@ -5,18 +5,38 @@ import math
 import os
 
 from albert_tpu.errors import Refused
-from albert_tpu.export import checks, examples, outputs, tflite
+from albert_tpu.export import checks, outputs, tflite
 from albert_tpu.export.card import Contents
 from albert_tpu.export.destination import Destination
 from albert_tpu.export.exporter import build_and_publish
 from albert_tpu.export.outputs import ORIGINAL_INPUTS, Outputs
-from albert_tpu.export.saved_encoder import save_signature
+from albert_tpu.export.saved_model.encoder import save_signature
 from albert_tpu.export.source import Source, load_source
 from albert_tpu.model.encoder import Encoder
 from albert_tpu.model.pretrained import Pretrained
 from albert_tpu.runtime import tf
 
 _TFLITE_NAME = "albert_model.tflite"
+
+_FROM_EXAMPLES = """
+import tensorflow as tf
+
+rows = {{"input_ids": [{cls}, {sep}], "input_mask": [1, 1], "segment_ids": [0, 0]}}
+example = tf.train.Example()
+for name, values in rows.items():
+    example.features.feature[name].int64_list.value.extend(values + [0] * ({length} - len(values)))
+model = tf.saved_model.load(".")
+print(model.signatures["serving_default"](input=tf.constant([example.SerializeToString()])))
+"""
+
+_FROM_TOKENS = """
+import tensorflow as tf
+
+rows = {{"input_ids": [{cls}, {sep}, {sep}], "input_mask": [1, 1, 1], "segment_ids": [0, 0, 1]}}
+inputs = {{name: tf.constant([row + [0] * ({length} - len(row))]) for name, row in rows.items()}}
+model = tf.saved_model.load("saved_model")
+print(model.signatures["serving_default"](**inputs))
+"""
 
 
 def check_export_dir(export_dir: str) -> None:
@@ -64,7 +84,7 @@ def _write_for_examples(threshold: float | None, source: Source, folder: str) ->
     return Contents(
         "a SavedModel that serves Examples",
         [checks.agreement("The SavedModel", largest)],
-        examples.serving(source, parses_examples=True),
+        _example(_FROM_EXAMPLES, source),
     )
 
 
@@ -92,5 +112,9 @@ def _write_for_answers(source: Source, folder: str) -> Contents:
     return Contents(
         "a SavedModel and a TFLite model",
         [checks.agreement(n, checks.difference(n, got, expected)) for n, got in reloaded.items()],
-        examples.serving(source, parses_examples=False),
+        _example(_FROM_TOKENS, source),
     )
+
+
+def _example(code: str, source: Source) -> dict[str, str]:
+    return {"Serve it": code.format(length=source.seq_length, **vars(source.tokenizer.special))}

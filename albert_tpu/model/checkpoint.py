@@ -78,7 +78,7 @@ def write_checkpoint(prefix: str, arrays: Arrays) -> None:
 
 
 def _save(prefix: str, arrays: Arrays) -> None:
-    # A graph and session of its own work alike in eager code and inside an Estimator's hook.
+    # A graph and session of its own work alike in eager code and while another graph runs.
     with tf.Graph().as_default():
         inputs = [tf.compat.v1.placeholder(array.dtype, array.shape) for array in arrays.values()]
         save = tf.raw_ops.SaveV2(

@@ -2,7 +2,7 @@
 
 from albert_tpu.model import weights as names
 from albert_tpu.model.encoder import Encoder
-from albert_tpu.model.layers import ACTIVATION_FUNCTIONS, Dense, LayerNorm
+from albert_tpu.model.layers import Dense, LayerNorm
 from albert_tpu.runtime import tf
 
 
@@ -13,8 +13,7 @@ def pool(encoder: Encoder, cls_vectors: tf.Tensor) -> tf.Tensor:
 
 def masked_lm_logits(encoder: Encoder, vectors: tf.Tensor) -> tf.Tensor:
     weights, dtype = encoder.weights, encoder.dtype
-    activation = ACTIVATION_FUNCTIONS[encoder.config.hidden_act]
-    transformed = activation(Dense(weights, names.MASKED_LM_TRANSFORM, dtype)(vectors))
+    transformed = encoder.activation(Dense(weights, names.MASKED_LM_TRANSFORM, dtype)(vectors))
     transformed = LayerNorm(weights, names.MASKED_LM_NORM)(transformed)  # [rows, E]
     words = tf.cast(weights[names.WORD_EMBEDDINGS], dtype)
     logits = tf.matmul(tf.cast(transformed, dtype), words, transpose_b=True)  # [rows, V]

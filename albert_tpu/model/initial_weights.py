@@ -1,4 +1,4 @@
-"""Starting weights, drawn in NumPy so that a seed gives the same model on every engine."""
+"""Starting weights, drawn in NumPy so that a seed gives the same model on any TensorFlow."""
 
 import zlib
 

@@ -110,7 +110,7 @@ def compiled(function: Function) -> Function:
 
 
 def _compiled_once(function: Function) -> Function:
-    """Kept with the outermost graph, since it would keep each of the estimator's graphs alive."""
+    """Kept with the outermost graph, since a global cache would keep every such graph alive."""
     with tf.init_scope():
         known = tf.compat.v1.get_default_graph().get_collection_ref((__name__, function))
     if not known:

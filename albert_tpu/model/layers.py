@@ -1,7 +1,6 @@
 """The layers that ALBERT is made of.
 
-A layer takes its float32 weights by name and casts them when it is made, so a shared layer pays
-for that once a step. Matrix products run in the compute type; norms run in float32.
+A layer takes its weights by name. Matrix products run in the compute type, and norms in float32.
 """
 
 import functools
@@ -12,6 +11,7 @@ from albert_tpu.model.kernels import Kernel, WrittenKernel
 from albert_tpu.runtime import tf
 
 Weights = Mapping[str, tf.Tensor]
+Activation = Callable[[tf.Tensor], tf.Tensor]
 
 _NORM_EPSILON = 1e-12
 
@@ -84,9 +84,10 @@ softmax = WrittenKernel(_softmax, _softmax_gradients)
 
 
 @Kernel
-def activate(inner: tf.Tensor, *, name: str, gated: bool, dtype: tf.DType) -> tf.Tensor:
+def activate(
+    inner: tf.Tensor, *, activation: Activation, gated: bool, dtype: tf.DType
+) -> tf.Tensor:
     """With a gate, the second half of each row decides how much of the first half passes."""
-    activation = ACTIVATION_FUNCTIONS[name]
     if not gated:
         return tf.cast(activation(inner), dtype)
     values, gate = tf.split(inner, 2, axis=1)
@@ -98,7 +99,7 @@ def gelu(x: tf.Tensor) -> tf.Tensor:
     return 0.5 * x * (1 + tf.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
-ACTIVATION_FUNCTIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+ACTIVATION_FUNCTIONS: Mapping[str, Activation] = {
     "gelu": gelu,
     "gelu_erf": tf.nn.gelu,
     "relu": tf.nn.relu,

@@ -8,9 +8,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
-from albert_tpu.export import saved_encoder
 from albert_tpu.export.destination import Destination
 from albert_tpu.export.exporter import export_model
+from albert_tpu.export.saved_model import encoder as saved_encoder
 from albert_tpu.model.checkpoint import write_checkpoint
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.model.weights import encoder_shapes
@@ -175,10 +175,10 @@ def test_refusals_leave_everything_as_it_was(headless, tmp_path):
 
 
 def test_an_export_that_differs_from_its_source_is_not_published(headless, tmp_path, monkeypatch):
-    def save_other(source, specs, folder):
+    def save_other(source, *arguments, **options):
         bias = {"bert/pooler/dense/bias": source.weights["bert/pooler/dense/bias"] + 0.01}
         other = dataclasses.replace(source, weights=source.weights | bias)
-        saved_encoder.save_signature(other, specs, folder)
+        saved_encoder.save_signature(other, *arguments, **options)
 
     monkeypatch.setattr("albert_tpu.export.tflite.save_signature", save_other)
     earlier = shutil.copytree(headless[0] / "export", tmp_path / "export")

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from albert_tpu.export import preprocessor
+from albert_tpu.export.saved_model import preprocessor
 from albert_tpu.runtime import tf
 from albert_tpu.text import load_tokenizer
 from tests.export.exported_models import (
@@ -20,6 +20,7 @@ from tests.export.exported_models import (
 from tests.numpy_albert import ACTIVATIONS, log_softmax
 from tests.support import as_text, base_documents, run, shared
 
+pytestmark = pytest.mark.slow
 TEXTS = ["In 2019, it cost 3.0, not 4.", "Schön", ""]
 ACCENTED = ["Schön schon", "ma má mà mã", "får far", "İZMİR IŞIK", "कुल कल", "Việt", TEXTS[0]]
 WORD_PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "hello", ",", "world", "##s"]

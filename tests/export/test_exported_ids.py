@@ -5,6 +5,7 @@ import dataclasses
 import json
 import random
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import albert_tpu
 from albert_tpu.errors import Refused
 from albert_tpu.export.id_differences import IdDifferences
 from albert_tpu.export.preprocess_probes import probe_texts
-from albert_tpu.export.preprocessor import save_preprocessor
+from albert_tpu.export.saved_model.tokenizer_ops import as_ops
 from albert_tpu.export.transformers_check import LoadedTokenizer, check_tokenizer
 from albert_tpu.export.transformers_folder import write_tokenizer
 from albert_tpu.model.formats.stored_vocabulary import tokenizer_in
@@ -28,6 +29,7 @@ from tests.many_scripts import samples, tokenizer_named
 from tests.support import as_text, base_documents, run, run_peer, shared
 from tests.text.test_tokenizer import PUBLISHED, SPECIALS
 
+pytestmark = pytest.mark.slow
 PAIR = base_documents()[0][0].split()[:2]
 MASKED = f"{PAIR[0]} [MASK] {PAIR[1]} <unk> [SEP]"
 TYPED = "a [SEP] b <unk> <pad> [CLS] [UNK][PAD]"
@@ -145,8 +147,7 @@ def test_the_check_sees_what_transformers_does_and_the_folder_reads_back(asked, 
 @pytest.mark.parametrize("name", ["spellings", "sentence_piece_term", "word_piece_term"])
 def test_joiners_compatibility_characters_and_terms_get_our_ids_in_both_exports(asked, name):
     ours, texts = asked.tokenizers[name], asked.texts[name]
-    save_preprocessor(ours, 8, folder := str(asked.work / f"{name}_preprocessor"))
-    ids = tf.saved_model.load(folder).tokenize(tf.constant(texts)).merge_dims(1, -1).to_list()
+    ids = as_ops(ours)(tf.constant(texts)).merge_dims(1, -1).to_list()
     assert ids == asked.answers[name] == list(map(ours.encode, texts))
     if name == "spellings":
         assert list(map(ours.decode, ids)) == texts
@@ -207,9 +208,9 @@ def test_typed_tokens_can_be_asked_for_and_truncation_is_at_the_length_trained(a
         ("tokenizer.json", '"NFC"', '"NFKC"', "other ids"),
     ],
 )
-def test_the_check_notices_a_wrong_tokeniser(tmp_path, file, old, new, mention):
-    ours, path = tokenizer_named("own"), tmp_path / file
-    write_tokenizer(str(tmp_path), ours, 512)
+def test_the_check_notices_a_wrong_tokeniser(asked, tmp_path, file, old, new, mention):
+    ours, path = asked.tokenizers["own"], tmp_path / file
+    shutil.copytree(asked.work / "own", tmp_path, dirs_exist_ok=True)
     path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
     with pytest.raises(Refused, match=mention):
         check_tokenizer(ours, LoadedTokenizer(str(tmp_path), ours))

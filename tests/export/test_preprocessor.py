@@ -4,14 +4,14 @@ import random
 import pytest
 
 from albert_tpu.errors import Refused
-from albert_tpu.export.preprocess_characters import Rewrite, lower_final_sigmas
 from albert_tpu.export.preprocess_probes import probe_texts
-from albert_tpu.export.preprocess_tokenizers import tensorflow_text
-from albert_tpu.export.preprocessor import check_preprocessor, save_preprocessor
+from albert_tpu.export.saved_model.preprocessor import check_preprocessor, save_preprocessor
+from albert_tpu.export.saved_model.tokenizer_ops import Rewrite, lower_final_sigmas, tensorflow_text
 from albert_tpu.runtime import tf
 from tests.many_scripts import samples, tokenizer_named
 from tests.support import shared
 
+pytestmark = pytest.mark.slow
 CASED = {"do_lower_case": False, "keep_accents": True}
 ON_BOTH = pytest.mark.tensorflow
 
@@ -31,7 +31,7 @@ def bert(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "choices"),
     [
-        pytest.param("own", {}, marks=ON_BOTH),
+        ("own", {}),
         pytest.param("foreign", {}, marks=ON_BOTH),
         ("bytes", CASED),
         ("albert", {}),

@@ -100,6 +100,7 @@ def examples(language):
     return re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_on_the_published_model(capsys):
     download("google-bert/bert-base-uncased", "config.json", unavailable)
     capsys.readouterr()
@@ -111,6 +112,7 @@ def test_the_manuals_examples_on_the_published_model(capsys):
     assert run(*shlex.split(command)[2:]).succeeded().stdout == shown
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_on_a_small_model(base_vocab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = dataclasses.replace(CONFIG, num_hidden_layers=1, num_hidden_groups=1)
@@ -126,6 +128,7 @@ def test_the_manuals_commands_on_a_small_model(base_vocab, tmp_path, monkeypatch
         if command in ("pretrain", "create_pretraining_data"):
             flags += ["--num_workers=1", "--dupe_factor=1"]
         run(command, *flags).succeeded()
+    run("export", init_checkpoint="out", export_path="exported", format="transformers").succeeded()
     for folder in ("exported", "run"):
         model = albert_tpu.load_model(folder)
         assert model.tokenizer.encode("zoledronate") == [300]

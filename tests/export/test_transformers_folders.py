@@ -10,8 +10,7 @@ import pytest
 import safetensors.numpy
 
 from albert_tpu.errors import Refused
-from albert_tpu.export.transformers_example import transformers_example
-from albert_tpu.export.transformers_folder import write_transformers
+from albert_tpu.export.transformers_folder import example_for, write_transformers
 from albert_tpu.finetune.head import Head
 from albert_tpu.finetune.head_outputs import serving_outputs
 from albert_tpu.finetune.stored_head import head_of
@@ -29,6 +28,7 @@ from tests.runs import BASE_CONFIG, assert_same_tensors
 from tests.small_model import small_config
 from tests.support import as_text, base_documents, run, run_peer, shared, unavailable
 
+pytestmark = pytest.mark.slow
 TOLERANCE = 1e-4
 PUBLISHED = {"bert_base": "google-bert/bert-base-uncased", "albert_base": "albert/albert-base-v2"}
 TEXTS = ["In 2019, it cost 3.0, not 4.", "Schön", ""]
@@ -186,15 +186,16 @@ def exchange(tmp_path_factory):
     export_a_run(exchange, "classifier", own, HEADS["classification"])
     exchange.load["run_with_erf"] = {"source": str(work / "run"), "changes": {"hidden_act": "gelu"}}
     sizes = {"vocab_size": 300, "max_position_embeddings": 64}
+    # Most get the small WordPiece vocabulary, which is much the quicker to convert and to load.
     for name, changes in CONFIGS.items():
         config = small_config(**sizes, **changes)
-        tokenizer = cased if name == "bert" else own
+        tokenizer = own if name == "bert" else cased
         exchange.export(name, config, drawn(pretraining_shapes(config)), tokenizer)
     for family, changes in {"albert": {}, "bert": AS_BERT}.items():
         config = small_config(**sizes, **changes)
         for kind, head in HEADS.items():
-            weights, example = drawn(head.model_shapes(config)), transformers_example(config, head)
-            exchange.export(f"{family}_{kind}", config, weights, own, head, example=example)
+            weights, example = drawn(head.model_shapes(config)), example_for(config, head)
+            exchange.export(f"{family}_{kind}", config, weights, cased, head, example=example)
     for name in ("lamb", "adamw_groups"):
         start = open_pretrained(str(shared(f"parity/{name}") / "model.ckpt-0"))
         keys = ("input_ids", "attention_mask", "token_type_ids")
@@ -204,7 +205,7 @@ def exchange(tmp_path_factory):
 
     make = {
         name: {"class": model, "config": SIZES | changes, "dtype": dtype, "shard": shard}
-        | {"tokenizer": str(work / ("bert" if model.startswith("Bert") else "run"))}
+        | {"tokenizer": str(work / ("relu" if model.startswith("Bert") else "run"))}
         for name, (model, changes, dtype, shard) in MADE.items()
     }
     for name, source in PUBLISHED.items():

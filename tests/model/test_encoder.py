@@ -8,7 +8,6 @@ from albert_tpu.runtime import tf
 from tests.numpy_albert import NumpyAlbert
 from tests.small_model import as_tensors, random_batch, random_weights, small_config
 
-pytestmark = pytest.mark.tensorflow
 WITH_DROPOUT = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.2}
 
 
@@ -23,7 +22,7 @@ def encode(config, batch, *, drop=False, dtype=tf.float32, read_at=None, **optio
 @pytest.mark.parametrize(
     "changes",
     [
-        {},
+        pytest.param({}, marks=pytest.mark.tensorflow),
         {"embedding_size": 12},
         {"num_hidden_layers": 5, "num_hidden_groups": 3, "inner_group_num": 2},
         {"hidden_act": "relu"},
@@ -51,6 +50,7 @@ def test_the_last_layer_at_a_few_positions_equals_the_whole(drop):
     np.testing.assert_allclose(few, whole[np.arange(4)[:, None], positions], atol=1e-5)
 
 
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("drop", [False, True])
 def test_skipping_padding_changes_no_real_token(drop):
     config, batch = small_config(**WITH_DROPOUT), random_batch(rows=9)
@@ -82,6 +82,7 @@ def test_layers_are_kept_at_their_chances_and_scaled_by_the_inverse():
     np.testing.assert_allclose(drawn.max(axis=0), 1 / chances, rtol=1e-6)
 
 
+@pytest.mark.tensorflow
 def test_bfloat16_is_close_but_really_used():
     config, batch = small_config(), random_batch()
     error = np.abs(encode(config, batch, dtype=tf.bfloat16) - encode(config, batch))
@@ -108,6 +109,7 @@ def test_dropout_follows_the_example_and_not_its_row():
     assert np.abs(encode(config, other_keys, drop=True) - dropped).mean() > 0.05
 
 
+@pytest.mark.tensorflow
 def test_dropout_drops_its_share_independently_at_each_site_and_keeps_the_mean():
     ids = tf.ones([8, 50], tf.int32)
     dropout = Dropout.for_examples(tf.range(8)[:, None], ids, tf.cumsum(ids, axis=1))

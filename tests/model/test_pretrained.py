@@ -1,11 +1,14 @@
 """Every form of stored model opens with its config and vocabulary, or is refused with a remedy."""
 
+import functools
 import http.server
 import json
 import shutil
 import subprocess
 import sys
 import threading
+import time
+import zlib
 
 import huggingface_hub
 import numpy as np
@@ -14,6 +17,8 @@ import safetensors.numpy
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
+from albert_tpu.export.saved_model.encoder import save_encoder
+from albert_tpu.export.source import load_source
 from albert_tpu.export.transformers_folder import write_transformers
 from albert_tpu.finetune.head import Head
 from albert_tpu.finetune.stored_head import head_of
@@ -32,10 +37,16 @@ WEIGHTS = random_weights(CONFIG)
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "Café", "cafe", "café", "Cafe"]
 
 
-@pytest.fixture
-def cased(tmp_path):
-    (tmp_path / "pieces.txt").write_text("\n".join(PIECES), encoding="utf-8")
-    return load_tokenizer(tmp_path / "pieces.txt", do_lower_case=False)
+@pytest.fixture(scope="module")
+def pieces_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("pieces") / "pieces.txt"
+    path.write_text("\n".join(PIECES), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="module")
+def cased(pieces_file):
+    return load_tokenizer(pieces_file, do_lower_case=False)
 
 
 def save_run(folder, tokenizer, weights=WEIGHTS):
@@ -45,11 +56,17 @@ def save_run(folder, tokenizer, weights=WEIGHTS):
     return str(folder)
 
 
+@pytest.fixture(scope="module")
+def transformers_folder(cased, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("transformers")
+    write_transformers(CONFIG, WEIGHTS, cased, None, str(folder))
+    (folder / "vocabulary.json").unlink()
+    return folder
+
+
 @pytest.fixture
-def theirs(tmp_path, cased):
-    write_transformers(CONFIG, WEIGHTS, cased, None, str(tmp_path / "theirs"))
-    (tmp_path / "theirs/vocabulary.json").unlink()
-    return tmp_path / "theirs"
+def theirs(transformers_folder, tmp_path):
+    return shutil.copytree(transformers_folder, tmp_path / "theirs")
 
 
 def change(path, **values):
@@ -70,18 +87,26 @@ def refusal(path, **options):
     return str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow
-def test_a_run_a_saved_model_and_a_transformers_folder_in_a_bucket(tmp_path, cased, theirs):
-    folder = save_run("ram://pretrained/run", cased)
+def test_a_run_and_its_export_to_transformers_in_a_bucket(cased):
+    folder, export = save_run("ram://pretrained/run", cased), "ram://pretrained/theirs"
     assert_is_the_model(folder)
-    run("export", init_checkpoint=folder, export_path=tmp_path / "saved").succeeded()
+    run("export", init_checkpoint=folder, export_path=export, format="transformers").succeeded()
+    assert_is_the_model(export)
+
+
+@pytest.mark.slow
+def test_a_saved_model(tmp_path, cased):
+    source = load_source(open_pretrained(save_run(tmp_path / "run", cased)))
+    save_encoder(source, str(tmp_path / "saved/encoder"))
     for part in ("", "encoder", "encoder/saved_model.pb"):
         assert_is_the_model(tmp_path / "saved" / part)
-    files.make_dirs("ram://pretrained/theirs")
-    for path in theirs.iterdir():
-        files.write_bytes(f"ram://pretrained/theirs/{path.name}", path.read_bytes())
-    assert_is_the_model("ram://pretrained/theirs")
-    assert_is_the_model(theirs / "model.safetensors")
+
+
+@pytest.mark.parametrize("part", ["", "model.safetensors"])
+def test_a_transformers_folder(theirs, part):
+    assert_is_the_model(theirs / part)
 
 
 def test_a_tf1_hub_module(tmp_path, cased):
@@ -118,13 +143,13 @@ def test_the_originals_heads_are_known_by_their_weights(tmp_path, cased, name, o
     assert (head and (head.kind, head.labels)) == expected
 
 
-def test_casing_travels_and_flags_win(tmp_path, cased, theirs, caplog):
+def test_casing_travels_and_flags_win(tmp_path, pieces_file, cased, theirs, caplog):
     def ids(folder, **flags):
         choice = VocabularyChoice(**flags)
         return open_pretrained(str(folder), vocabulary=choice).tokenizer.encode("Café")
 
     folder = save_run(tmp_path / "run", cased)
-    assert ids(folder, vocab_file=str(tmp_path / "pieces.txt")) == [5]
+    assert ids(folder, vocab_file=str(pieces_file)) == [5]
     assert ids(folder, do_lower_case=True) == [7]
     change(theirs / "tokenizer_config.json", strip_accents=True)
     assert ids(theirs) == [8]
@@ -208,9 +233,10 @@ def test_weights_that_cant_be_read_are_refused(theirs):
     whole = path.read_bytes()
     as_integers = {k: v.astype(np.int8) for k, v in safetensors.numpy.load(whole).items()}
     for content, mention in {
-        whole[:-1]: "cut short",
-        whole[:50]: "no whole header",
-        whole[:8] + b"[" + whole[9:]: "header can't be read",
+        whole[:-1]: "model.safetensors is damaged",
+        whole[:50]: "model.safetensors is damaged",
+        whole[:8] + b"[" + whole[9:]: "model.safetensors is damaged",
+        b"": "model.safetensors is damaged",
         b"version https://git-lfs.github.com/spec/v1\n": "git lfs pull",
         safetensors.numpy.save(as_integers): "quantised",
     }.items():
@@ -218,9 +244,10 @@ def test_weights_that_cant_be_read_are_refused(theirs):
         assert mention in refusal(theirs)
     path.rename(theirs / "pytorch_model.bin")
     assert "save_pretrained" in refusal(theirs)
-    index = {"weight_map": {"a": "../pieces.txt"}}
-    (theirs / "model.safetensors.index.json").write_text(json.dumps(index))
-    assert "not beside it" in refusal(theirs)
+    (theirs.parent / "outside").write_bytes(whole)
+    for shards, mention in (({"a": "../outside"}, "not beside it"), (None, "no weight_map")):
+        (theirs / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+        assert mention in refusal(theirs)
 
 
 def test_what_is_no_model_is_refused_without_asking_the_hub(tmp_path, monkeypatch):
@@ -241,27 +268,76 @@ def test_what_is_no_model_is_refused_without_asking_the_hub(tmp_path, monkeypatc
         assert mention in refusal(path)
 
 
-def test_an_unknown_name_and_a_hub_that_is_down(theirs, tmp_path, monkeypatch):
-    class NotFound(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(404)
+class OneModelHub(http.server.BaseHTTPRequestHandler):
+    """Serves its server's `folder` as owner/model, after `failures` answers of 503."""
 
-    server = http.server.HTTPServer(("127.0.0.1", 0), NotFound)
-    api = huggingface_hub.HfApi(endpoint=f"http://127.0.0.1:{server.server_port}", token=False)
-    monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    threading.Thread(target=server.handle_request, daemon=True).start()
-    assert "not a checkpoint or folder here, and the Hugging Face Hub has no" in refusal("rnus/a")
+    def do_GET(self):
+        status, body = self.answer()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{zlib.crc32(body):040x}"')
+        self.send_header("X-Repo-Commit", "c" * 40)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def answer(self):
+        folder = self.server.folder
+        if self.server.failures:
+            self.server.failures -= 1
+            return 503, b""
+        if self.path.startswith("/owner/model/resolve/"):
+            return 200, (folder / self.path.rpartition("/")[2]).read_bytes()
+        if self.path.startswith("/api/models/owner/model/tree/"):
+            listed = [
+                {"type": "file", "path": path.name, "size": path.stat().st_size, "oid": "0"}
+                for path in folder.iterdir()
+            ]
+            return 200, json.dumps(listed).encode()
+        return 404, b""
+
+
+@pytest.fixture
+def local_hub(theirs, tmp_path, monkeypatch):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), OneModelHub)
+    server.folder, server.failures = theirs, 0
+    options = {"endpoint": f"http://127.0.0.1:{server.server_port}", "token": False}
+    for name in ("hf_hub_download", "snapshot_download"):
+        local = functools.partial(getattr(huggingface_hub, name), cache_dir=tmp_path, **options)
+        monkeypatch.setattr(huggingface_hub, name, local)
+    # The client waits between its tries.
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    yield server
+    server.shutdown()
     server.server_close()
-    assert "doesn't answer" in refusal("rnus/a")
 
-    cached = tmp_path / "cache/models--owner--model"
-    shutil.copytree(theirs, cached / "snapshots/abc")
-    (cached / "refs").mkdir()
-    (cached / "refs/main").write_text("abc")
+
+def test_the_hub_gets_several_tries_and_then_the_cache_stands_in_for_it(local_hub, theirs):
+    (theirs / "pytorch_model.bin").write_text("unwanted")
+    local_hub.failures = 3
     assert_is_the_model("owner/model")
+    assert "pytorch_model.bin" not in files.list_dir(open_pretrained("owner/model").folder)
+    local_hub.failures = 1000
+    assert_is_the_model("hf://owner/model")
+    assert "doesn't answer" in refusal("owner/other")
 
 
+def test_a_hub_name_without_a_model_is_refused(local_hub, theirs):
+    assert "not a checkpoint or folder here, and the Hugging Face Hub has no" in refusal("rnus/a")
+    (theirs / "model.safetensors").rename(theirs / "pytorch_model.bin")
+    assert "owner/model has no model.safetensors" in refusal("owner/model")
+
+
+def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(local_hub, theirs):
+    change(theirs / "config.json", model_type="roberta")
+    assert "roberta" in refusal("owner/model")
+    assert files.list_dir(hub.download("owner/model")) == ["config.json"]
+
+
+@pytest.mark.slow
 def test_importing_the_package_doesnt_start_tensorflow():
     program = "import sys, albert_tpu; albert_tpu.load_model; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

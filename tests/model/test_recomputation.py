@@ -9,8 +9,6 @@ from albert_tpu.training.pretraining.task import PretrainingTask
 from albert_tpu.training.task import Moment
 from tests.small_model import MASK_ID, as_tensors, random_batch, random_weights, small_config
 
-pytestmark = pytest.mark.tensorflow
-
 DROPPING = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.2}
 
 
@@ -74,6 +72,7 @@ def test_the_flops_give_deepspeeds_published_figures_for_bert_large(length, rate
     assert rate * flops == pytest.approx(published, rel=0.03)
 
 
+@pytest.mark.tensorflow
 def test_the_second_pass_survives_tensorflows_optimiser():
     """It merges equal operations, which would keep the activations after all."""
     config = small_config(num_hidden_layers=3)
@@ -81,7 +80,9 @@ def test_the_second_pass_survives_tensorflows_optimiser():
     assert [with_softmaxes_run(config, on)[1] for on in (False, True)] == [3, 5]
 
 
-@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16], ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize(
+    "dtype", [tf.float32, pytest.param(tf.bfloat16, marks=pytest.mark.tensorflow)], ids=repr
+)
 def test_a_wide_model_computes_only_its_attention_again(monkeypatch, dtype):
     config = small_config(**DROPPING)
     kept, _ = with_softmaxes_run(config, False, dtype)

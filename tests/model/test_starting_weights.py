@@ -12,10 +12,10 @@ from tests.numpy_albert import NumpyAlbert
 from tests.runs import assert_same_tensors
 from tests.small_model import random_weights, small_config
 
-pytestmark = pytest.mark.tensorflow
 BLOCK = "bert/encoder/transformer/group_0/inner_group_0"
 
 
+@pytest.mark.tensorflow
 def test_the_original_start_is_a_normal_cut_at_two_deviations():
     shapes = {"a/kernel": (300, 300), "b/kernel": (300, 300), "a/bias": (3,), "a/gamma": (3,)}
     weights = original_start(shapes, 0.02, seed=1)
@@ -62,6 +62,7 @@ def load(tmp_path, stored, config, **options):
     return load_weights(checkpoint, pretraining_shapes(config), encoder_shapes(config), **options)
 
 
+@pytest.mark.tensorflow
 def test_a_hub_modules_names_are_translated(tmp_path):
     weights = random_weights(small_config())
     stored = {f"module/{name}": array for name, array in weights.items()}

@@ -1,22 +1,20 @@
 """Fetches a model from the Hugging Face Hub into its usual cache."""
 
-import fnmatch
 import os
 import re
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
 from albert_tpu.model.formats import TASK_NAME
-from albert_tpu.progress import log
+from albert_tpu.model.formats.safetensors_files import no_safetensors
 
 PREFIX = "hf://"
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/(?!.*\.ckpt)\w[\w.-]{0,95}", re.ASCII)
-_WANTED = (
+_WANTED = [
     *("config.json", "model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),
     *("spiece.model", "vocab.txt", "tokenizer.json", "tokenizer_config.json", "vocabulary.json"),
     *("added_tokens.json", TASK_NAME),
-)
-_PATIENCE_SECS = 5
+]
 
 
 def hub_name(path: str) -> str | None:
@@ -31,48 +29,35 @@ def has_hub_form(path: str) -> bool:
 
 
 def download(name: str) -> str:
-    """Gives the local folder. Without a network, a copy fetched before will do."""
-    import huggingface_hub as hub
+    """Gives the local folder. If the Hub is silent, the client takes its cache, or else retries."""
+    import huggingface_hub
 
     # The client's errors share no base class, and differ from release to release.
     try:
-        info = hub.model_info(name, timeout=_PATIENCE_SECS)
+        config = huggingface_hub.hf_hub_download(name, "config.json")
     except Exception as error:
-        cached = has_hub_form(name) and hub.try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str):
-            log.info("The Hugging Face Hub doesn't answer, so %s comes from its cache.", name)
-            return os.path.dirname(cached)
         raise Refused(
             f"--init_checkpoint={name} is not a checkpoint or folder here, and {_reason(error)}. "
             "Correct the path or the name."
         ) from None
-    listed = [file.rfilename for file in info.siblings or []]
-    wanted = [file for pattern in _WANTED for file in fnmatch.filter(listed, pattern)]
-    if "config.json" not in wanted or not fnmatch.filter(wanted, "*.safetensors"):
-        raise no_safetensors(name)
-    try:
-        config = hub.hf_hub_download(name, "config.json")
-        # Another kind of model is refused for its config, before its weights are fetched.
-        if files.read_json(config).get("model_type") in ("albert", "bert"):
-            for file in wanted:
-                hub.hf_hub_download(name, file)
-    except Exception as error:
-        raise Refused(f"{name} couldn't be fetched: {_reason(error)}. Try again.") from None
-    return os.path.dirname(config)
+    folder = os.path.dirname(config)
+    # Another kind of model is refused for its config, before its weights are fetched.
+    if files.read_json(config).get("model_type") in ("albert", "bert"):
+        commit = os.path.basename(folder)
+        try:
+            huggingface_hub.snapshot_download(name, revision=commit, allow_patterns=_WANTED)
+        except Exception as error:
+            raise Refused(f"{name} couldn't be fetched: {_reason(error)}. Try again.") from None
+        if not any(file.endswith(".safetensors") for file in os.listdir(folder)):
+            raise no_safetensors(name)
+    return folder
 
 
-def _reason(error: Exception) -> str:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if status in (401, 403, 404) or isinstance(error, ValueError):
-        return "the Hugging Face Hub has no such model, or it needs `hf auth login`"
+def _reason(error: BaseException) -> str:
+    for each in (error, error.__cause__):
+        status = getattr(getattr(each, "response", None), "status_code", None)
+        if status in (401, 403, 404) or isinstance(each, ValueError):
+            return "the Hugging Face Hub has no such model, or it needs `hf auth login`"
     if isinstance(error, OSError) and error.strerror:
         return f"asking the Hugging Face Hub failed ({error.strerror})"
     return "the Hugging Face Hub doesn't answer"
-
-
-def no_safetensors(name: str) -> Refused:
-    return Refused(
-        f"{name} has no model.safetensors with a config.json. Other files of weights are not read, "
-        "as opening a pickle can run code. If you trust it, load it in transformers and call "
-        "save_pretrained(FOLDER) on the model and its tokenizer."
-    )

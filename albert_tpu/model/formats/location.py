@@ -8,7 +8,11 @@ from albert_tpu import files
 from albert_tpu.errors import Refused
 from albert_tpu.model import checkpoint
 from albert_tpu.model.formats import TASK_NAME, hub
-from albert_tpu.model.formats.safetensors_files import SHARD_INDEX_NAME, WEIGHTS_NAME
+from albert_tpu.model.formats.safetensors_files import (
+    SHARD_INDEX_NAME,
+    WEIGHTS_NAME,
+    no_safetensors,
+)
 from albert_tpu.model.formats.transformers_config import CONFIG_NAME
 
 _UNREAD_WEIGHTS = re.compile(r".*\.(bin|pt|pth|pkl|h5|msgpack)")
@@ -87,7 +91,7 @@ def _not_a_model(given: str, path: str, present: set[str]) -> Refused:
     if WEIGHTS_NAME in present:
         return Refused(f"{flag} has no {CONFIG_NAME} beside {WEIGHTS_NAME}. Copy that too.")
     if any(map(_UNREAD_WEIGHTS.fullmatch, [path] if is_file else present)):
-        return hub.no_safetensors(flag)
+        return no_safetensors(flag)
     folder = path if files.is_dir(path) else os.path.dirname(path)
     if prefixes := checkpoint.prefixes_in(folder):
         remedy = f"Name one of {', '.join(prefixes[:8])} in {folder or '.'}, or a run folder."

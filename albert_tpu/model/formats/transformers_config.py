@@ -1,4 +1,4 @@
-"""Reads transformers' config.json for ALBERT or BERT into the original's keys."""
+"""Translates between transformers' config.json, for ALBERT or BERT, and the original's keys."""
 
 from typing import Any
 
@@ -54,3 +54,11 @@ def in_our_terms(content: dict[str, Any], path: str) -> dict[str, Any]:
         faults.add(f"{path} has hidden_act {theirs!r}, which our model lacks. Use another model.")
     faults.refuse_if_any()
     return values
+
+
+def in_their_terms(ours: dict[str, Any]) -> dict[str, Any]:
+    """The way back, for the keys of a standard model."""
+    # transformers insists on these being floats, whereas a config file may say 0.
+    fractions = ("hidden_dropout_prob", "attention_probs_dropout_prob", "initializer_range")
+    activation = ACTIVATION_NAMES[ours["hidden_act"]][0]
+    return ours | {key: float(ours[key]) for key in fractions} | {"hidden_act": activation}

@@ -2,7 +2,10 @@
 
 import re
 
+import numpy as np
+
 from albert_tpu.model import weights as names
+from albert_tpu.model.weights import Arrays
 
 _EMBEDDINGS = {
     names.WORD_EMBEDDINGS: "embeddings.word_embeddings",
@@ -84,3 +87,17 @@ def tied_name(name: str, family: str) -> str | None:
 
 def is_transposed(name: str) -> bool:
     return name.endswith("/kernel")
+
+
+def as_transformers_tensors(weights: Arrays, family: str) -> Arrays:
+    """Its ALBERT always has a layer after the embeddings. Where ours has none, that's identity."""
+    kernel, bias = (f"{names.EMBEDDING_PROJECTION}/{leaf}" for leaf in ("kernel", "bias"))
+    if family == "albert" and kernel not in weights:
+        width = weights[names.WORD_EMBEDDINGS].shape[1]
+        weights = weights | {kernel: np.eye(width), bias: np.zeros(width)}
+    return {
+        transformers_name(name, family): np.ascontiguousarray(
+            array.T if is_transposed(name) else array, np.float32
+        )
+        for name, array in weights.items()
+    }

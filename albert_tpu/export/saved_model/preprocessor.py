@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from albert_tpu.errors import Refused
 from albert_tpu.export.preprocess_probes import as_pair, probe_pairs
-from albert_tpu.export.preprocess_tokenizers import as_ops
+from albert_tpu.export.saved_model.tokenizer_ops import as_ops
 from albert_tpu.runtime import tf
 from albert_tpu.text.vocabulary import SpecialIds, Tokenizer
 

@@ -11,6 +11,7 @@ from albert_tpu.export.source import Source
 from albert_tpu.model import weights as names
 from albert_tpu.model.dropout import Dropout
 from albert_tpu.model.encoder import Encoder
+from albert_tpu.model.layers import Activation
 from albert_tpu.runtime import tf
 
 _POSITIONS = "masked_lm_positions"
@@ -79,10 +80,11 @@ def save_signature(
     specs: Outputs,
     folder: str,
     serve: Callable[[Encoder, Outputs], Outputs] | None = None,
+    activation: Activation | None = None,
 ) -> None:
     """A SavedModel that only serves: by default, the model's usual outputs."""
     variables = source.variables()
-    encoder = Encoder(source.config, variables)
+    encoder = Encoder(source.config, variables, activation=activation)
 
     @tf.function(autograph=False)
     def signature(**inputs: tf.Tensor) -> Outputs:

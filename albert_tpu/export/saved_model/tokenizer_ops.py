@@ -1,10 +1,12 @@
 """The two tokenisers as TensorFlow ops: strings [B] to ragged int32 ids."""
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import sentencepiece
 
-from albert_tpu.export.preprocess_characters import Rewrite, collapse_spaces, lower_final_sigmas
+from albert_tpu.export.character_classes import all_that, any_of, around_final_sigma, characters
 from albert_tpu.export.preprocess_probes import probe_texts
 from albert_tpu.runtime import tf
 from albert_tpu.text import word_piece
@@ -21,6 +23,13 @@ import tensorflow_text
 _MAX_CHARACTER_BYTES = 4
 # In tensorflow-text 2.15 the fast op corrupts memory when one call gives 2**15 pieces.
 _MAX_FAST_PIECES = 2**14
+# TensorFlow would write U+FFFD for these.
+_NONCHARACTERS = (
+    *range(0xFDD0, 0xFDF0),
+    *(plane + code for plane in range(0, sys.maxunicode, 0x10000) for code in (0xFFFE, 0xFFFF)),
+)
+# No UTF-8 has this byte.
+_NOT_TEXT = b"\xff"
 
 
 def as_ops(tokenizer: Tokenizer) -> tf.Module:
@@ -87,7 +96,7 @@ class _SentencePieceOps(tf.Module):
         )
 
     def _prepare(self, texts: tf.Tensor) -> tf.Tensor:
-        texts = collapse_spaces(texts)
+        texts = _collapse_spaces(texts)
         if self._strip_accents:
             texts = self._strip_accents(texts)
         else:
@@ -122,3 +131,51 @@ class _WordPieceOps(tf.Module):
         return words.with_values(
             self._model.tokenize(tf.where(is_long, self._unknown, words.values))
         )
+
+
+class Rewrite(tf.Module):
+    """Replaces each character of strings [B] with what `rule` makes of it.
+
+    TensorFlow's own case folding differs from str.lower, and its Unicode tables from Python's. So
+    a rule is worked out here, one character at a time, and stored as a table.
+    """
+
+    def __init__(self, rule: Callable[[str], str]) -> None:
+        super().__init__()
+        changes = {code: chr(code) for code in _NONCHARACTERS}
+        spaced = []
+        for old in characters():
+            if (new := rule(old)) == f" {old} ":
+                spaced.append(old)
+            elif new != old:
+                changes[ord(old)] = new
+        # As ranges, the 80,000 ideographs take no room.
+        self._spaced = any_of(spaced)
+        entries = tf.lookup.KeyValueTensorInitializer(
+            tf.constant(list(changes), tf.int64), tf.constant(list(changes.values()))
+        )
+        self._changes = tf.lookup.StaticHashTable(entries, _NOT_TEXT)
+
+    def __call__(self, texts: tf.Tensor) -> tf.Tensor:
+        if self._spaced:
+            texts = tf.strings.regex_replace(texts, f"[{self._spaced}]", r" \0 ")
+        codes = tf.strings.unicode_decode(texts, "UTF-8")  # [B, (characters)]
+        changed = self._changes.lookup(tf.cast(codes.values, tf.int64))
+        same = tf.strings.unicode_encode(codes.values[:, None], "UTF-8")
+        characters = tf.where(changed == _NOT_TEXT, same, changed)
+        # Joining by row takes time that grows with the square of a text's length.
+        ends = tf.fill([tf.size(texts), 1], _NOT_TEXT)
+        joined = tf.strings.reduce_join(tf.concat([codes.with_values(characters), ends], 1).values)
+        return tf.strings.split([joined], _NOT_TEXT).values[:-1]
+
+
+def _collapse_spaces(texts: tf.Tensor) -> tf.Tensor:
+    spaces = all_that(str.isspace)
+    return tf.strings.strip(tf.strings.regex_replace(texts, f"[{spaces}]+", " "))
+
+
+def lower_final_sigmas(texts: tf.Tensor) -> tf.Tensor:
+    """The only part of str.lower that depends on a letter's neighbours."""
+    cased, passed = around_final_sigma()
+    final = f"([{cased}][{passed}]*)Σ([{passed}]*(?:[^{cased}{passed}]|$))"
+    return tf.strings.regex_replace(texts, final, r"\1ς\2")
