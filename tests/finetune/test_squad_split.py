@@ -166,6 +166,7 @@ def test_a_beam_pairs_each_start_with_its_own_ends(split_of, tmp_path):
     assert split.score(outputs).scores["exact"] == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["own", "foreign", "albert", "bert"])
 def test_outputs_that_hit_the_targets_give_the_gold_answers(real_questions, name):
     settings = SpanSettings(version_2_with_negative=True, max_answer_length=200, n_best_size=2)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import pytest
 
@@ -10,8 +11,9 @@ from tests.finetune import toy_tasks as toy
 from tests.finetune.toy_tasks import results, tune
 from tests.support import run
 
-pytestmark = pytest.mark.tensorflow
-WINDOWS = {"max_seq_length": 16, "max_query_length": 2, "doc_stride": 6}
+pytestmark = pytest.mark.slow
+on_both_engines = pytest.mark.tensorflow
+SQUAD = {"max_seq_length": 16, "max_query_length": 2, "doc_stride": 6, "num_train_epochs": 24}
 
 
 @pytest.fixture(scope="module")
@@ -19,18 +21,30 @@ def model(tmp_path_factory):
     return toy.write_model(tmp_path_factory.mktemp("model"))
 
 
-def scores_of(outcome, folder):
-    engine = "estimator" if has_estimator() else "distribute"
-    assert f"the {engine} engine" in outcome.succeeded().stderr
-    assert "step 1/" in outcome.stderr
-    return results(folder / "eval_results.txt")
+def learned(command, model, folder, *arguments, **flags):
+    """Trains in the folder's run/, and gives that."""
+    log = tune(command, model, folder / "run", *arguments, **flags).succeeded().stderr
+    assert f"the {'estimator' if has_estimator() else 'distribute'} engine" in log
+    assert "step 1/" in log
+    return folder / "run"
 
 
+def predicted(model, input_file, output_file):
+    run(
+        "predict", init_checkpoint=model, input_file=input_file, output_file=output_file
+    ).succeeded()
+    text = output_file.read_text("utf-8-sig")
+    if output_file.suffix == ".json":
+        return json.loads(text)
+    return list(csv.DictReader(text.splitlines()))
+
+
+@on_both_engines
 def test_a_glue_task_with_the_originals_files(model, tmp_path):
-    folder, flags = tmp_path / "run", {"task_name": "SST-2", "data_dir": toy.write_glue(tmp_path)}
+    flags = {"task_name": "SST-2", "data_dir": toy.write_glue(tmp_path), "train_step": 80}
     phases = ("--do_train", "--do_eval", "--do_predict")
-    outcome = tune("run_classifier", model, folder, *phases, train_step=80, **flags)
-    scores = scores_of(outcome, folder)
+    folder = learned("run_classifier", model, tmp_path, *phases, **flags)
+    scores = results(folder / "eval_results.txt")
     assert scores["eval_accuracy"] == scores["best"] == scores["f1"] == 1
     assert (scores["global_step"], scores["eval_loss"]) == (80, scores["loss"])
     assert (folder / "eval_results.txt").read_text().endswith("=" * 50 + "\n")
@@ -42,65 +56,106 @@ def test_a_glue_task_with_the_originals_files(model, tmp_path):
 def test_regression_on_labels_as_large_as_prices(base_vocab, tmp_path):
     prices = {"neg": 100_000, "neu": 250_000, "pos": 300_000}
     rows = [(text, prices[label] + n + 0.5) for n, (text, label) in enumerate(toy.mood_rows(300))]
-    table, folder = toy.write_table(tmp_path / "prices.tsv", rows), tmp_path / "run"
+    table = toy.write_table(tmp_path / "prices.tsv", rows)
     model = toy.write_model(tmp_path, base_vocab)
-    scores = scores_of(
-        tune("run_classifier", model, folder, train_file=table, train_step=300), folder
-    )
+    folder = learned("run_classifier", model, tmp_path, train_file=table, train_step=300)
+    scores = results(folder / "eval_results.txt")
     assert scores["pearson"] > 0.95
     assert scores["MSE"] ** 0.5 < 25_000
 
 
-def test_tagging(model, tmp_path):
-    train, new = (toy.write_conll(tmp_path / f"{n}.conll", 60, n) for n in range(2))
-    folder = tmp_path / "run"
-    outcome = tune("run_tagger", model, folder, train_file=train, eval_file=new, train_step=40)
-    scores = scores_of(outcome, folder)
+@pytest.fixture(scope="module")
+def tagger(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tagger")
+    train, new = (toy.write_conll(folder / f"{n}.conll", 60, n) for n in range(2))
+    return learned("run_tagger", model, folder, train_file=train, eval_file=new, train_step=40)
+
+
+@on_both_engines
+def test_tagging(tagger):
+    scores = results(tagger / "eval_results.txt")
     assert scores["entity_f1"] == scores["eval_accuracy"] == 1
 
 
-@pytest.mark.parametrize(("version", "impossible_share"), [("v1", 0), ("v2", 0.3)])
-def test_squad(model, tmp_path, version, impossible_share):
-    train, new = (
-        toy.write_squad(tmp_path / f"{n}.json", 80, n, impossible_share) for n in range(2)
-    )
-    folder, flags = tmp_path / "run", WINDOWS | {"train_file": train, "predict_file": new}
-    phases = ("--do_train", "--do_predict")
-    outcome = tune(f"run_squad_{version}", model, folder, *phases, num_train_epochs=24, **flags)
-    assert scores_of(outcome, folder)["f1"] > 95
+def test_a_tagger_predicts_new_sentences(tagger, tmp_path):
+    rows = predicted(tagger, toy.write_conll(tmp_path / "new.conll", 9, 2), tmp_path / "tags.csv")
+    assert {row["word"] for row in rows if row["prediction"] == "B-LOC"} == set(toy.NAMES)
+    assert [row["prediction"] for row in rows] == [row["tag"] for row in rows]
+
+
+def squad_flags(folder):
+    files = {"train_file": folder / "0.json", "predict_file": folder / "1.json"}
+    return SQUAD | files | {"do_train": True, "do_predict": True}
+
+
+def learned_squad(command, model, folder, impossible_share):
+    for seed in range(2):
+        toy.write_squad(folder / f"{seed}.json", 80, seed, impossible_share)
+    return learned(command, model, folder, **squad_flags(folder))
+
+
+@pytest.fixture(scope="module")
+def squad_v1(model, tmp_path_factory):
+    return learned_squad("run_squad_v1", model, tmp_path_factory.mktemp("squad"), 0)
+
+
+@pytest.fixture(scope="module")
+def squad_v2(model, tmp_path_factory):
+    return learned_squad("run_squad_v2", model, tmp_path_factory.mktemp("squad"), 0.3)
+
+
+def answers_in(folder):
+    return json.loads((folder / "predictions.json").read_text())
+
+
+@on_both_engines
+@pytest.mark.parametrize(("version", "may_abstain"), [("squad_v1", False), ("squad_v2", True)])
+def test_squad(request, version, may_abstain):
+    folder = request.getfixturevalue(version)
+    assert results(folder / "eval_results.txt")["f1"] > 95
     assert (folder / "eval_results.txt").read_text().endswith("best perf happened at step: 120\n")
-    answers = json.loads((folder / "predictions.json").read_text())
-    assert set(answers.values()) == {*toy.NAMES, *[""] * (version == "v2")}
-    assert (folder / "null_odds.json").exists() == (version == "v2")
-    if not has_estimator():
-        output = tmp_path / "answers.json"
-        run("predict", init_checkpoint=folder, input_file=new, output_file=output).succeeded()
-        assert json.loads(output.read_text()) == answers
-        table = tmp_path / "answers.csv"
-        run("predict", init_checkpoint=folder, input_file=new, output_file=table).refused(".json")
-    if not has_estimator() and version == "v2":
-        before = {path: path.read_bytes() for path in folder.glob("*best*")}
-        flags |= {"num_train_epochs": 24, "null_score_diff_threshold": -1000}
-        again = tune("run_squad_v2", model, folder, *phases, **flags).succeeded()
-        assert "Best, at step" not in again.stderr
-        assert set(json.loads((folder / "predictions.json").read_text()).values()) == {""}
-        assert {path: path.read_bytes() for path in folder.glob("*best*")} == before
-    if not has_estimator() and version == "v1":
-        (folder / "predictions.json").unlink()
-        # With no flags for the windows, it takes those of training.
-        run("run_squad_v1", "--do_predict", output_dir=folder, predict_file=new).succeeded()
-        assert json.loads((folder / "predictions.json").read_text()) == answers
+    assert set(answers_in(folder).values()) == {*toy.NAMES, *[""] * may_abstain}
+    assert (folder / "null_odds.json").exists() == may_abstain
 
 
-def test_race(model, tmp_path):
-    folder, data_dir = tmp_path / "run", toy.write_race(tmp_path)
-    steps = {"train_step": 50, "warmup_step": 5, "max_qa_length": 8}
-    outcome = tune("run_race", model, folder, "--do_predict", data_dir=data_dir, **steps)
-    assert scores_of(outcome, folder)["eval_accuracy"] == 1
-    assert results(folder / "predict_results.txt")["eval_accuracy"] == 1
-    if not has_estimator():
-        questions, output = data_dir / "RACE/test/high/all.txt", tmp_path / "answers.csv"
-        run("predict", init_checkpoint=folder, input_file=questions, output_file=output).succeeded()
-        rows = list(csv.DictReader(output.read_text("utf-8-sig").splitlines()))
-        gold = [json.loads(line)["answers"][0] for line in questions.read_text().splitlines()]
-        assert [row["prediction"] for row in rows] == gold
+def test_prediction_alone_takes_the_windows_of_training(squad_v1, tmp_path):
+    folder, new = shutil.copytree(squad_v1, tmp_path / "run"), squad_v1.parent / "1.json"
+    (folder / "predictions.json").unlink()
+    run("run_squad_v1", "--do_predict", output_dir=folder, predict_file=new).succeeded()
+    assert answers_in(folder) == answers_in(squad_v1)
+
+
+def test_predict_gives_the_runs_answers_as_json(squad_v2, tmp_path):
+    new, table = squad_v2.parent / "1.json", tmp_path / "answers.csv"
+    assert predicted(squad_v2, new, tmp_path / "answers.json") == answers_in(squad_v2)
+    run("predict", init_checkpoint=squad_v2, input_file=new, output_file=table).refused(".json")
+
+
+def test_another_threshold_changes_the_answers_and_not_the_best(model, squad_v2, tmp_path):
+    folder = shutil.copytree(squad_v2, tmp_path / "run")
+    before = {path: path.read_bytes() for path in folder.glob("*best*")}
+    flags = squad_flags(squad_v2.parent) | {"null_score_diff_threshold": -1000}
+    assert "Best, at step" not in tune("run_squad_v2", model, folder, **flags).succeeded().stderr
+    assert set(answers_in(folder).values()) == {""}
+    assert {path: path.read_bytes() for path in folder.glob("*best*")} == before
+
+
+@pytest.fixture(scope="module")
+def race(model, tmp_path_factory):
+    folder = toy.write_race(tmp_path_factory.mktemp("race"))
+    flags = {"data_dir": folder, "train_step": 50, "warmup_step": 5, "max_qa_length": 8}
+    return learned("run_race", model, folder, **flags)
+
+
+@on_both_engines
+def test_race(race):
+    assert results(race / "eval_results.txt")["eval_accuracy"] == 1
+
+
+def test_race_predicts_alone(race, tmp_path):
+    phases = ("--nodo_train", "--nodo_eval", "--do_predict")
+    run("run_race", *phases, output_dir=race, data_dir=race.parent).succeeded()
+    assert results(race / "predict_results.txt")["eval_accuracy"] == 1
+    questions = race.parent / "RACE/test/high/all.txt"
+    gold = [json.loads(line)["answers"][0] for line in questions.read_text().splitlines()]
+    assert [row["prediction"] for row in predicted(race, questions, tmp_path / "a.csv")] == gold

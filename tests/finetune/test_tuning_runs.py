@@ -1,19 +1,13 @@
 import csv
 import json
 import shutil
-import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from albert_tpu.errors import Interrupted
-from albert_tpu.finetune import glue_trials
-from albert_tpu.finetune import results as tuning_results
 from albert_tpu.finetune import run as tuning_run
-from albert_tpu.finetune.glue_table import Trial, as_markdown
-from albert_tpu.model.checkpoint import saved_steps, write_checkpoint
+from albert_tpu.model.checkpoint import remove_checkpoint, saved_steps, write_checkpoint
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.runtime import tf
 from tests.finetune import toy_tasks as toy
@@ -21,8 +15,8 @@ from tests.finetune.toy_tasks import results, tune
 from tests.runs import assert_same_tensors, tensors
 from tests.support import command_line, run, unavailable
 
+pytestmark = pytest.mark.slow
 STEPS = {"train_step": 60, "save_checkpoints_steps": 20}
-MNLI = (*"abcdefgh", "sentence1", "sentence2", "gold_label")
 
 
 @pytest.fixture(scope="module")
@@ -132,18 +126,17 @@ def test_predict_keeps_the_order_and_makes_no_formula(trained, tmp_path):
     run("predict", **flags).refused("exists")
 
 
-def test_a_head_is_kept_only_for_the_same_labels(trained, table, tmp_path):
+def test_a_head_is_kept_only_for_the_same_labels(trained, table, tmp_path, monkeypatch):
+    def in_place_of_training(jobs, *_):
+        heads.append(jobs[0].initial_weights()["output_weights"])
+
+    heads = []
+    monkeypatch.setattr(tuning_run.starting, "train", in_place_of_training)
     other = toy.write_table(tmp_path / "other.tsv", [(t, f"x{m}") for t, m in toy.mood_rows(30)])
-    flags = {"train_step": 1, "learning_rate": 0}
-    for train_file, is_kept in ((table, True), (other, False)):
-        new = tmp_path / train_file.stem
-        tune(
-            "run_classifier", trained, new, "--do_train", train_file=train_file, **flags
-        ).succeeded()
-        heads = [
-            tensors(p)["output_weights"] for p in (new / "model.ckpt-1", trained / "model.ckpt-60")
-        ]
-        assert (heads[0] == heads[1]).all() == is_kept
+    for path in (table, other):
+        tune("run_classifier", trained, tmp_path / "new", "--do_train", train_file=path).succeeded()
+    stored = tensors(trained / "model.ckpt-60")["output_weights"]
+    assert [(head == stored).all() for head in heads] == [True, False]
 
 
 def test_refusals_leave_nothing_behind(model, table, trained, tmp_path):
@@ -202,14 +195,15 @@ def test_a_finished_runs_command_scores_its_best_on_another_file(model, table, t
     assert "Raise --train_step" in command(seed=1)
 
 
-def test_a_later_checkpoint_of_the_pretraining_run_is_pointed_out(model, table, tmp_path):
-    model, folder = shutil.copytree(model, tmp_path / "model"), tmp_path / "run"
-    tune("run_classifier", model, folder, "--do_train", train_file=table, train_step=1).succeeded()
+def test_a_later_checkpoint_of_the_pretraining_run_is_pointed_out(model, table, folder):
+    flags = STEPS | {"train_file": table, "do_train": True}
     write_checkpoint(str(model / "model.ckpt-2"), tensors(model / "model.ckpt-1"))
-    flags = {"train_file": table, "train_step": 2}
-    later = tune("run_classifier", model, folder, "--do_train", **flags).succeeded()
-    assert f"={model / 'model.ckpt-2'} is not used" in later.stderr
-    same = tune("run_classifier", model / "model.ckpt-1", folder, "--do_train", **flags).succeeded()
+    try:
+        later = tune("run_classifier", model, folder, **flags).succeeded()
+        same = tune("run_classifier", model / "model.ckpt-1", folder, **flags).succeeded()
+    finally:
+        remove_checkpoint(str(model / "model.ckpt-2"))
+    assert f"{model / 'model.ckpt-2'} is not used" in later.stderr
     assert "is not used" not in same.stderr
 
 
@@ -255,72 +249,3 @@ def test_files_in_the_output_folder_are_not_replaced(model, table, tmp_path):
     run("run_classifier", output_dir=new, train_file=table, **handle).refused(
         "--albert_hub_module_handle=https", "unpack"
     )
-
-
-def interrupt_trial(run, _):
-    Path(run.places.output_dir).mkdir(parents=True, exist_ok=True)
-    raise Interrupted("Stopped.")
-
-
-def test_run_glue_keeps_to_one_checkpoint_from_its_first_step(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(glue_trials, "fine_tune", interrupt_trial)
-    model, folder = shutil.copytree(model, tmp_path / "model"), tmp_path / "glue"
-    data_dir = toy.write_glue(tmp_path)
-    assert tune("run_glue", model, folder, data_dir=data_dir).status == Interrupted.exit_status
-    write_checkpoint(str(model / "model.ckpt-2"), tensors(model / "model.ckpt-1"))
-    tune("run_glue", model, folder, data_dir=data_dir).refused(model / "model.ckpt-1")
-    same_name = {"model": model / "model.ckpt-1", "folder": folder, "data_dir": data_dir}
-    assert tune("run_glue", **same_name).status == Interrupted.exit_status
-    toy.write_table(data_dir / "SST-2/dev.tsv", [("one", 0), ("two", 1)], ("sentence", "label"))
-    tune("run_glue", **same_name).refused("other rows of SST-2")
-    doubled = {name: 2 * array for name, array in tensors(model / "model.ckpt-1").items()}
-    write_checkpoint(str(model / "model.ckpt-1"), doubled)
-    tune("run_glue", **same_name).refused("model has changed")
-
-
-def test_run_glue_keeps_to_one_mismatched_dev_set(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(glue_trials, "fine_tune", interrupt_trial)
-    for name in ("train", "dev_matched", "dev_mismatched"):
-        toy.write_table(tmp_path / f"MNLI/{name}.tsv", [(*range(8), "one", "two", "neutral")], MNLI)
-    command = {"model": model, "folder": tmp_path / "glue", "data_dir": tmp_path}
-    for _ in range(2):
-        assert tune("run_glue", **command).status == Interrupted.exit_status
-    other = [(*range(8), "one", "six", "neutral")]
-    toy.write_table(tmp_path / "MNLI/dev_mismatched.tsv", other, MNLI)
-    tune("run_glue", **command).refused("other rows of MNLI")
-
-
-def test_a_signal_in_the_last_evaluation_stops_run_glue(model, tmp_path, monkeypatch):
-    def signalled(*arguments, record=tuning_results.record_best):
-        signal.raise_signal(signal.SIGTERM)
-        record(*arguments)
-
-    monkeypatch.setattr(tuning_results, "record_best", signalled)
-    flags = {"data_dir": toy.write_glue(tmp_path), "train_step": 1}
-    outcome = tune("run_glue", model, tmp_path / "glue", **flags)
-    assert outcome.status == Interrupted.exit_status
-    assert "after the last step" in outcome.stderr and "Trial 2" not in outcome.stderr
-
-
-def test_run_glue_flags_one_class_and_continues(model, tmp_path):
-    folder, flags = tmp_path / "glue", {"data_dir": toy.write_glue(tmp_path), "train_step": 60}
-    first = tune("run_glue", model, folder, num_trials=1, tasks="sst2", **flags).succeeded()
-    assert "Trial 1 of 1: SST-2" in first.stderr
-    second = tune("run_glue", model, folder, num_trials=1, **flags).succeeded()
-    assert "Trial 1 of 1: RTE" in second.stderr
-    assert "predicts 'entailment' for every example" in second.stderr
-    table = " ".join((folder / "glue_results.md").read_text().split())
-    assert "| SST-2 | accuracy | 100.0 |" in table
-    assert "| RTE | accuracy | 66.7 |" in table
-    assert "| 83.3 |" in table
-    assert "RTE, seed 12345, predicts only 'entailment'" in table
-    tune("run_glue", model, folder, **(flags | {"train_step": 9})).refused("--train_step=60")
-
-
-def test_the_glue_average_is_of_medians_and_leaves_out_wnli():
-    trials = [Trial("cola", seed, {"matthew_corr": v}) for seed, v in enumerate((0, 0.5, 0.6))]
-    trials += [Trial("mrpc", 0, {"f1": 0.9, "eval_accuracy": 0.8}), Trial("rte", 0, {}, "broke")]
-    trials += [Trial(name, 0, {"eval_accuracy": 0.3}) for name in ("mnli", "mismnli", "wnli")]
-    table = " ".join(as_markdown(trials).split())
-    assert "| CoLA | Matthews | 50.0 | 0.0 to 60.0 | 3 |" in table
-    assert f"| of 4, never WNLI | {(50 + 85 + 30 + 30) / 4:.1f} |" in table

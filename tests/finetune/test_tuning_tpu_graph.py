@@ -6,7 +6,7 @@ from albert_tpu.runtime import tf
 from tests.finetune import toy_tasks as toy
 from tests.training import test_tpu_graph as pod
 
-pytestmark = pod.pytestmark
+pytestmark = [*pod.pytestmark, pytest.mark.slow]
 ON_POD = {"use_tpu": True, "tpu_name": "grpc://localhost:1", "accelerator_type": "v2-8"}
 
 
