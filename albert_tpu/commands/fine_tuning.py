@@ -5,9 +5,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from albert_tpu import files
 from albert_tpu.commands import flags
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.problems.problem import ProblemReader
+from albert_tpu.finetune.problem import ProblemReader
 from albert_tpu.finetune.settings import (
     USUAL_DEFAULTS,
     Phases,
@@ -22,6 +23,16 @@ from albert_tpu.text.tokenizer import VocabularyChoice
 from albert_tpu.training.settings import Execution, GuardSettings
 
 NO_CACHE = "Accepted, and not used: examples are made afresh each time, so none can be stale."
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Inherited(Settings):
+    """What all of the original's scripts take, and run_tagger and run_glue don't."""
+
+    albert_hub_module_handle: str | None = option(
+        None,
+        help="In place of --init_checkpoint: one of our SavedModels, or a TF1 module's folder.",
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,6 +91,27 @@ def note_unused(given: Mapping[str, Any], caches: Sequence[str]) -> None:
 
 
 def execute(given: Mapping[str, Any], defaults: Mapping[str, Any], reader: ProblemReader) -> None:
+    """Takes --albert_hub_module_handle as --init_checkpoint, under its own name in a refusal."""
+    if not (handle := given.get("albert_hub_module_handle")):
+        _execute(given, defaults, reader)
+        return
+    if given.get("init_checkpoint"):
+        raise Refused(
+            "--albert_hub_module_handle and --init_checkpoint both name a model. Give one."
+        )
+    values = {**given, "init_checkpoint": handle}
+    # Beside a handle, the original wants any value here, and uses the module's vocabulary.
+    if not files.exists(values.get("spm_model_file", "")):
+        values.pop("spm_model_file", None)
+    try:
+        _execute(values, defaults, reader)
+    except Refused as refusal:
+        cited = f"--init_checkpoint={handle} "
+        message = str(refusal).replace(cited, f"--albert_hub_module_handle={handle} ")
+        raise Refused(message) from None
+
+
+def _execute(given: Mapping[str, Any], defaults: Mapping[str, Any], reader: ProblemReader) -> None:
     run, serving = TuningRun.pick(given, defaults), Serving.pick(given)
     threshold, has_phase = serving.threshold, any(dataclasses.astuple(run.phases))
     if not has_phase and not serving.export_dir:

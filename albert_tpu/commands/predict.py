@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from albert_tpu.commands import flags
 from albert_tpu.finetune.settings import Prediction
-from albert_tpu.finetune.squad.split import SpanSettings
+from albert_tpu.finetune.squad.settings import SpanSettings
 from albert_tpu.finetune.tables import ColumnChoice
-from albert_tpu.finetune.tagging import TagChoice
+from albert_tpu.finetune.tagging.conll import TagChoice
 from albert_tpu.text.tokenizer import VocabularyChoice
 from albert_tpu.training.settings import Execution
 

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from albert_tpu.commands import fine_tuning, flags
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.problems.classifier import glue_problem, table_problem
-from albert_tpu.finetune.problems.user_files import UserFiles
 from albert_tpu.finetune.settings import USUAL_DEFAULTS, TuningRecipe
 from albert_tpu.finetune.tables import ColumnChoice
 from albert_tpu.finetune.texts.glue import GLUE_TASKS, find_task
+from albert_tpu.finetune.texts.split import glue_problem, table_problem
+from albert_tpu.finetune.user_files import UserFiles
 from albert_tpu.options import Settings, option
 
 _GLUE_DEFAULTS = {"save_checkpoints_steps": 1000}
@@ -30,6 +30,10 @@ _SHOWN_DEFAULTS = {
 class _Glue(Settings):
     task_name: str | None = option(None, help=f"One of {', '.join(GLUE_TASKS)}.")
     data_dir: str | None = option(None, help="The folder above the tasks' folders.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Inherited(fine_tuning.Inherited):
     cached_dir: str | None = option(None, help=fine_tuning.NO_CACHE)
 
 
@@ -39,6 +43,7 @@ GROUPS = (
     flags.Group("Their columns, if they can't be inferred", ColumnChoice),
     *fine_tuning.groups(_SHOWN_DEFAULTS),
     flags.Group("Serving", fine_tuning.Serving),
+    flags.Group("Other flags of the original", _Inherited),
 )
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from albert_tpu.commands import fine_tuning, flags
-from albert_tpu.finetune.problems.questions import RaceFiles, race_problem
+from albert_tpu.finetune.race.split import RaceFiles, race_problem
 from albert_tpu.finetune.settings import warmup_share
-from albert_tpu.options import Settings, option
+from albert_tpu.options import option
 
 _DEFAULTS = {
     "do_train": True,
@@ -22,7 +22,7 @@ _SHOWN_DEFAULTS = _DEFAULTS | {"warmup_step": "a twelfth of the run"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Inherited(Settings):
+class _Inherited(fine_tuning.Inherited):
     task_name: Literal["race"] = option("race", help="The only task.")
     num_keep_checkpoint: int | None = option(
         None, at_least=0, help="Another name for --keep_checkpoint_max."
@@ -43,4 +43,6 @@ def run(argv: Sequence[str]) -> None:
     given = flags.parse(argv, __doc__, GROUPS).given
     given = fine_tuning.renamed(given, "num_keep_checkpoint", "keep_checkpoint_max")
     fine_tuning.note_unused(given, ("train_file", "eval_file", "predict_file"))
-    fine_tuning.execute(given, _DEFAULTS, functools.partial(race_problem, given))
+    named = RaceFiles.pick(given)
+    reader = functools.partial(race_problem, named.read, named.max_qa_length)
+    fine_tuning.execute(given, _DEFAULTS, reader)

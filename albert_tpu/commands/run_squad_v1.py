@@ -9,4 +9,4 @@ from albert_tpu.commands import squad
 
 
 def run(argv: Sequence[str]) -> None:
-    squad.run(argv, __doc__, has_beam=False)
+    squad.run(argv, __doc__, "span")

@@ -6,4 +6,4 @@ from albert_tpu.commands import squad
 
 
 def run(argv: Sequence[str]) -> None:
-    squad.run(argv, __doc__, has_beam=True)
+    squad.run(argv, __doc__, "span_beam")

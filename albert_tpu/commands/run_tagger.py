@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from albert_tpu.commands import fine_tuning, flags
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.problems.tagger import tagging_problem
-from albert_tpu.finetune.problems.user_files import UserFiles
-from albert_tpu.finetune.tagging import TagChoice
+from albert_tpu.finetune.tagging.conll import TagChoice
+from albert_tpu.finetune.tagging.split import tagging_problem
+from albert_tpu.finetune.user_files import UserFiles
 
 GROUPS = (
     flags.Group("Files", UserFiles),

@@ -1,11 +1,17 @@
-"""Sums up the trials of GLUE's tasks: each task's median, and the average of those."""
+"""The table of GLUE trials in a folder: what they must share, and their medians and average."""
 
 import dataclasses
+import os
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from albert_tpu import files
+from albert_tpu.errors import Refused
 from albert_tpu.finetune.texts.glue import GLUE_TASKS
+from albert_tpu.training import run_files
 
+TRIALS_NAME, TABLE_NAME = "glue_trials.json", "glue_results.md"
 _METRIC_NAMES = {
     "eval_accuracy": "accuracy",
     "f1": "F1",
@@ -25,6 +31,52 @@ class Trial:
     # Empty if it ended before any evaluation.
     scores: Mapping[str, float]
     problem: str | None = None
+
+
+@dataclasses.dataclass
+class Table:
+    # The flags that decide a trial's result, apart from its seed.
+    recipe: dict[str, Any]
+    # Digests, since a name can come to mean something else. The rows' are by the task's name.
+    weights: str | None
+    rows: dict[str, str]
+    trials: list[Trial] = dataclasses.field(default_factory=list)
+
+    def take_over(self, folder: str) -> None:
+        """Takes in the trials that the folder has begun, or refuses if they aren't comparable."""
+        path = os.path.join(folder, TRIALS_NAME)
+        if not files.exists(path):
+            return
+        earlier = files.read_versioned_json(path, run_files.FORMAT_VERSION)
+        self.trials = [Trial(**trial) for trial in earlier["trials"]]
+        begun = {trial.task for trial in self.trials} | set(files.list_dir(folder))
+        used = {name: digest for name, digest in earlier["rows"].items() if name in begun}
+        if not used:
+            return
+        for name in sorted(earlier["recipe"].keys() | self.recipe.keys()):
+            if (value := earlier["recipe"].get(name)) != self.recipe.get(name):
+                was = f"no --{name}" if value is None else f"--{name}={value}"
+                raise Refused(
+                    f"The trials in {folder} had {was}. Do likewise, or use a new --output_dir."
+                )
+        if earlier["weights"] != self.weights:
+            raise Refused(
+                f"The model has changed since the trials in {folder}. Use a new --output_dir."
+            )
+        for name, digest in used.items():
+            if self.rows.setdefault(name, digest) != digest:
+                raise Refused(
+                    f"The trials in {folder} had other rows of {GLUE_TASKS[name].folder}. Name the "
+                    "same --data_dir, or use a new --output_dir."
+                )
+
+    def save(self, folder: str, seeds: range) -> str:
+        """Keeps all the trials, and gives the table of those with these seeds."""
+        content = dataclasses.asdict(self) | {"format_version": run_files.FORMAT_VERSION}
+        files.write_json(os.path.join(folder, TRIALS_NAME), content)
+        text = as_markdown([trial for trial in self.trials if trial.seed in seeds])
+        files.write_bytes(os.path.join(folder, TABLE_NAME), text.encode())
+        return text
 
 
 def as_markdown(trials: Sequence[Trial]) -> str:

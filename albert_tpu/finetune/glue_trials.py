@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import os
 import time
 from collections.abc import Mapping
@@ -9,19 +10,19 @@ from typing import Any
 
 from albert_tpu import files
 from albert_tpu.errors import GuardStop, Refused
-from albert_tpu.finetune import results
-from albert_tpu.finetune.glue_basis import Basis, rows_digest
-from albert_tpu.finetune.glue_table import Trial, as_markdown
-from albert_tpu.finetune.problems.classifier import glue_problem
+from albert_tpu.finetune.glue_table import TABLE_NAME, Table, Trial
 from albert_tpu.finetune.run import fine_tune
-from albert_tpu.finetune.settings import GlueTrials, Phases, TuningRecipe, TuningRun
+from albert_tpu.finetune.scoring import best_scores
+from albert_tpu.finetune.settings import GlueTrials, Phases, Places, TuningRecipe, TuningRun
 from albert_tpu.finetune.texts.glue import GLUE_TASKS, GlueTask, find_task
+from albert_tpu.finetune.texts.split import glue_problem
+from albert_tpu.model.formats.location import Location, locate
+from albert_tpu.model.formats.safetensors_files import weight_files
 from albert_tpu.progress import format_duration, log
-from albert_tpu.training import run_files
+from albert_tpu.text.tokenizer import VocabularyChoice
 from albert_tpu.training.engines.hosts import find_placement
 from albert_tpu.training.supervision.checkpoint_store import CheckpointStore
 
-TRIALS_NAME, TABLE_NAME = "glue_trials.json", "glue_results.md"
 # One model is trained on MNLI, and scored on both of its dev sets.
 _MISMATCHED = GLUE_TASKS["mismnli"]
 
@@ -33,16 +34,14 @@ def run_glue(given: Mapping[str, Any]) -> None:
     tasks, first_seed = _find_tasks(settings), TuningRecipe.pick(given).random_seed
     for task in tasks:
         TuningRun.pick(given, _published(task))
-    data_dir = settings.data_dir
-    rows = {task.name: rows_digest(_splits(task, data_dir), data_dir) for task in tasks}
     files.check_writable(folder, "--output_dir")
-    basis, trials = _with_earlier_trials(folder, Basis.of(given, rows))
-    given = {**given, **basis.recipe}
+    table = _new_table(given, tasks, settings.data_dir)
+    table.take_over(folder)
+    seeds = range(first_seed, first_seed + settings.num_trials)
     # A trial that is cut short binds the later ones to its flags too.
     files.make_dirs(folder)
-    _save_trials(folder, basis, trials)
-    seeds = range(first_seed, first_seed + settings.num_trials)
-    finished = {(trial.task, trial.seed) for trial in trials}
+    text = table.save(folder, seeds)
+    finished = {(trial.task, trial.seed) for trial in table.trials}
     # Seed by seed, so that a whole table comes early.
     pending = [
         (task, seed) for seed in seeds for task in tasks if (task.name, seed) not in finished
@@ -53,15 +52,14 @@ def run_glue(given: Mapping[str, Any]) -> None:
         pace = f", roughly {format_duration(left)} left" if done else ""
         log.info(f"\nTrial {done + 1} of {len(pending)}: {task.folder}, seed {seed}{pace}")
         trial_folder = os.path.join(folder, task.name, f"seed-{seed}")
-        trials += _run_trial(task, {**given, "output_dir": trial_folder, "random_seed": seed})
-        _save(folder, basis, trials, seeds)
+        own = {"output_dir": trial_folder, "random_seed": seed}
+        table.trials += _run_trial(task, {**given, **table.recipe, **own})
+        text = table.save(folder, seeds)
         # The best checkpoint stays. The others would fill a disk.
         store = CheckpointStore(trial_folder, keep=0)
-        if results.best_scores(trial_folder):
+        if best_scores(trial_folder):
             store.remove(store.steps())
-    log.info(
-        "\n%s\nTable: %s", _save(folder, basis, trials, seeds), os.path.join(folder, TABLE_NAME)
-    )
+    log.info("\n%s\nTable: %s", text, os.path.join(folder, TABLE_NAME))
 
 
 def _find_tasks(settings: GlueTrials) -> list[GlueTask]:
@@ -83,24 +81,39 @@ def _has_mismatched(task: GlueTask, data_dir: str) -> bool:
     return task.name == "mnli" and files.exists(_MISMATCHED.path(data_dir, "dev"))
 
 
-def _splits(task: GlueTask, data_dir: str) -> list[tuple[GlueTask, str]]:
-    """All that a trial of `task` reads."""
+def _new_table(given: Mapping[str, Any], tasks: list[GlueTask], data_dir: str) -> Table:
+    groups = (Places, VocabularyChoice, TuningRecipe)
+    names = {field.name for group in groups for field in dataclasses.fields(group)}
+    recipe = {name: given[name] for name in (names & given.keys()) - {"output_dir", "random_seed"}}
+    table = Table(recipe, None, {task.name: _rows_digest(task, data_dir) for task in tasks})
+    if origin := recipe.get("init_checkpoint"):
+        location = locate(origin)
+        # One checkpoint, as a folder's latest changes if pretraining goes on.
+        recipe["init_checkpoint"] = location.prefix or origin
+        table.weights = _weights_digest(location)
+    return table
+
+
+def _rows_digest(task: GlueTask, data_dir: str) -> str:
+    """Of all that a trial reads."""
+    digest = hashlib.sha256()
     mismatched = [(_MISMATCHED, "dev")] if _has_mismatched(task, data_dir) else []
-    return [(task, "train"), (task, "dev"), *mismatched]
+    for source, part in [(task, "train"), (task, "dev"), *mismatched]:
+        for row in source.read(data_dir, part):
+            digest.update(ascii((part, row.text, row.pair, row.label)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _weights_digest(location: Location) -> str:
+    if location.prefix:
+        # The index holds each tensor's checksum.
+        return files.sha256(f"{location.prefix}.index")
+    names = weight_files(location.folder)
+    return " ".join(files.sha256(os.path.join(location.folder, name)) for name in names)
 
 
 def _published(task: GlueTask) -> dict[str, Any]:
     return {"do_train": True, "do_eval": True, "keep_checkpoint_max": 1, **task.published_flags}
-
-
-def _with_earlier_trials(folder: str, basis: Basis) -> tuple[Basis, list[Trial]]:
-    path = os.path.join(folder, TRIALS_NAME)
-    if not files.exists(path):
-        return basis, []
-    stored = files.read_versioned_json(path, run_files.FORMAT_VERSION)
-    trials = [Trial(**trial) for trial in stored["trials"]]
-    begun = {trial.task for trial in trials} | (GLUE_TASKS.keys() & set(files.list_dir(folder)))
-    return basis.after(Basis(**stored["basis"]), folder, begun) if begun else basis, trials
 
 
 def _run_trial(task: GlueTask, given: Mapping[str, Any]) -> list[Trial]:
@@ -111,7 +124,7 @@ def _run_trial(task: GlueTask, given: Mapping[str, Any]) -> list[Trial]:
     except GuardStop as stop:
         log.warning("%s", stop)
         problem = "was stopped by a guard"
-    best = results.best_scores(run.places.output_dir)
+    best = best_scores(run.places.output_dir)
     if best and best.only_prediction is not None:
         problem = f"predicts only {best.only_prediction!r}"
     trials = [Trial(task.name, seed, best.scores if best else {}, problem)]
@@ -120,19 +133,3 @@ def _run_trial(task: GlueTask, given: Mapping[str, Any]) -> list[Trial]:
         scores = fine_tune(scoring, functools.partial(glue_problem, _MISMATCHED, data_dir))
         trials.append(Trial(_MISMATCHED.name, seed, scores, problem))
     return trials
-
-
-def _save_trials(folder: str, basis: Basis, trials: list[Trial]) -> None:
-    content: dict[str, Any] = {
-        "basis": dataclasses.asdict(basis),
-        "trials": [dataclasses.asdict(trial) for trial in trials],
-    }
-    content["format_version"] = run_files.FORMAT_VERSION
-    files.write_json(os.path.join(folder, TRIALS_NAME), content)
-
-
-def _save(folder: str, basis: Basis, trials: list[Trial], seeds: range) -> str:
-    _save_trials(folder, basis, trials)
-    table = as_markdown([trial for trial in trials if trial.seed in seeds])
-    files.write_bytes(os.path.join(folder, TABLE_NAME), table.encode())
-    return table

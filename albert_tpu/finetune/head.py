@@ -36,6 +36,12 @@ class Head:
     # How the task's files were read, so that new rows can be read the same way.
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    def __str__(self) -> str:
+        if not self.labels:
+            return {"span": "answer spans", "span_beam": "SQuAD 2.0"}.get(self.kind, self.kind)
+        more = f" and {len(self.labels) - 6} more" if len(self.labels) > 6 else ""
+        return f"{self.kind} as {', '.join(self.labels[:6])}{more}"
+
     @property
     def finds_spans(self) -> bool:
         return self.kind in ("span", "span_beam")

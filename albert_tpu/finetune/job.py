@@ -4,23 +4,25 @@ import dataclasses
 import math
 from typing import Any
 
-from albert_tpu.finetune.data import ScoredExamples, TrainingExamples
 from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.input import padded_length
-from albert_tpu.finetune.problems.problem import Problem
+from albert_tpu.finetune.input import TrainingExamples
+from albert_tpu.finetune.problem import Problem
+from albert_tpu.finetune.scoring import ScoredExamples
 from albert_tpu.finetune.settings import TuningRun
 from albert_tpu.finetune.start import Start
 from albert_tpu.finetune.task import TuningTask
 from albert_tpu.model import weights as names
 from albert_tpu.model.flops import training_flops_per_example
-from albert_tpu.model.weights import Arrays
 from albert_tpu.optim.schedule import Schedule
+from albert_tpu.progress import log
 from albert_tpu.runtime import tf
 from albert_tpu.training.engines.devices import Devices
+from albert_tpu.training.engines.engine import Engine
 from albert_tpu.training.logs.run_record import RunRecord, earlier_recipe
 from albert_tpu.training.micro_batch import choose_micro_batch
 from albert_tpu.training.pacing import Pacing
 from albert_tpu.training.settings import Execution
+from albert_tpu.training.starting import start_engine
 from albert_tpu.training.step import Step
 from albert_tpu.training.supervision.job import Job
 from albert_tpu.training.supervision.timetable import Timetable
@@ -28,13 +30,12 @@ from albert_tpu.training.supervision.timetable import Timetable
 _SAVES_IN_A_RUN, _LINES_IN_A_RUN = 4, 50
 
 
-def scoring_step(start: Start, head: Head, execution: Execution, devices: Devices) -> Step:
-    """A step that can only evaluate and predict."""
+def scoring_engine(start: Start, head: Head, execution: Execution, devices: Devices) -> Engine:
+    """One that can only evaluate and predict."""
     task = TuningTask(config=start.config, head=head, skip_padding=devices.takes_any_shape)
-    dtype = tf.as_dtype(devices.precision)
-    return Step(
-        task, "adamw", Schedule(0.0, 1), dtype=dtype, micro_batch_size=execution.micro_batch_size
-    )
+    dtype, micro_batch_size = tf.as_dtype(devices.precision), execution.micro_batch_size
+    step = Step(task, "adamw", Schedule(0.0, 1), dtype=dtype, micro_batch_size=micro_batch_size)
+    return start_engine(step, devices)
 
 
 def build_job(
@@ -45,9 +46,10 @@ def build_job(
     devices: Devices,
 ) -> tuple[Job, RunRecord]:
     assert problem.training
-    recipe, head, encoded = run.recipe, problem.head, problem.training.encoded
-    choices, length = encoded.lengths.shape[1], padded_length(encoded, head)
-    steps = recipe.steps(problem.epoch_size or len(encoded))
+    recipe, head = run.recipe, problem.head
+    training = TrainingExamples(problem.training, head, recipe.train_batch_size, recipe.random_seed)
+    choices, length = training.choices, training.length
+    steps = recipe.steps(problem.epoch_size or training.num_examples)
     task = TuningTask(
         config=start.config,
         head=head,
@@ -67,26 +69,17 @@ def build_job(
         skip_spikes=run.guards.mode("spike") == "on",
         xla=devices.xla,
     )
-    training = TrainingExamples(
-        split=problem.training,
-        head=head,
-        batch_size=recipe.train_batch_size,
-        seed=recipe.random_seed,
-    )
     # Loaded now, so that a faulty checkpoint is refused before anything is written.
     loaded = {} if start.is_own else start.starting_weights(head, recipe.random_seed)
-
-    def initial_weights() -> Arrays:
-        return loaded or start.trained_weights(head)
-
     record = _describe(run, start, problem, devices, step, training)
-    computed_length = math.ceil(encoded.lengths.mean()) if devices.takes_any_shape else length
+    mean_length = math.ceil(problem.training.encoded.lengths.mean())
+    computed_length = mean_length if devices.takes_any_shape else length
     job = Job(
         step=step,
         timetable=_timetable(run, steps, evaluates=evaluation is not None),
         guards=run.guards,
         weight_shapes=task.trained_shapes,
-        initial_weights=initial_weights,
+        initial_weights=lambda: loaded or start.trained_weights(head),
         training_data=training,
         evaluation_data=evaluation,
         recipe_digest=record.recipe_digest,
@@ -97,6 +90,19 @@ def build_job(
         length_flags="--train_step or --num_train_epochs",
     )
     return job, record
+
+
+def announce(job: Job, seed: int) -> None:
+    schedule, data = job.step.schedule, job.training_data
+    log.info(
+        f"{data.num_examples:,} examples; {schedule.total_steps:,} steps of {data.batch_size} "
+        f"({job.step.micro_batch_size} at a time), or "
+        f"{schedule.total_steps * data.batch_size / data.num_examples:.2g} epochs; "
+        f"{job.step.optimizer} at peak rate {schedule.peak_rate:.3g} after "
+        f"{schedule.warmup_steps:,} steps of warm-up; seed {seed}."
+    )
+    if schedule.warmup_steps > schedule.total_steps:
+        log.warning("The warm-up outlasts the run. Lower --warmup_step to reach the peak rate.")
 
 
 def _timetable(run: TuningRun, steps: int, *, evaluates: bool) -> Timetable:
@@ -148,7 +154,7 @@ def _describe(
     }
     facts = {
         "task": problem.name,
-        "best_by": problem.best_by,
+        "best_by": (problem.evaluation or training.split).best_by,
         "device": devices.kind,
         "replicas": devices.replicas,
         "parameters": names.count_parameters(step.task.trained_shapes),

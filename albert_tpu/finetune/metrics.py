@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from albert_tpu.finetune.split import Array
+from albert_tpu.finetune.sequences import Array
 
 _ENTITY_TAG = re.compile(r"([BIMESLU])(?:[-_](.*))?")
 # L and U are BILOU's names for E and S, and M is BMES's for I.
@@ -51,10 +51,7 @@ def matthews_correlation(confusion: Array) -> float:
 
 def pearson(true: npt.ArrayLike, predicted: npt.ArrayLike) -> float:
     x, y = np.asarray(true, np.float64), np.asarray(predicted, np.float64)
-    if not (_varies(x) and _varies(y)):
-        return 0.0
-    x, y = x - x.mean(), y - y.mean()
-    return float(np.clip(_ratio(x @ y, np.linalg.norm(x) * np.linalg.norm(y)), -1, 1))
+    return float(np.corrcoef(x, y)[0, 1]) if _varies(x) and _varies(y) else 0.0
 
 
 def spearman(true: npt.ArrayLike, predicted: npt.ArrayLike) -> float:

@@ -41,10 +41,6 @@ class Places(Settings):
     init_checkpoint: str | None = option(
         None, help="The model to start from: a run, checkpoint, transformers folder or Hub name."
     )
-    albert_hub_module_handle: str | None = option(
-        None,
-        help="In place of --init_checkpoint: one of our SavedModels, or a TF1 module's folder.",
-    )
     albert_config_file: str | None = option(
         None, help="A JSON config or a preset, if none lies beside the weights."
     )

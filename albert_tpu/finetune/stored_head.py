@@ -1,4 +1,4 @@
-"""Tells what a stored model was fine-tuned to predict."""
+"""Tells what a stored model was fine-tuned to predict, and which output is which label."""
 
 import dataclasses
 
@@ -6,6 +6,7 @@ from albert_tpu.errors import Refused
 from albert_tpu.finetune.head import BEAM_NULL_KERNEL, Head, Kind, head_in
 from albert_tpu.model import weights as names
 from albert_tpu.model.pretrained import Pretrained
+from albert_tpu.progress import log
 
 # The end of the name of transformers' class for each kind of head.
 ARCHITECTURES: dict[Kind, str] = {
@@ -82,3 +83,38 @@ def _labels(pretrained: Pretrained, count: int) -> tuple[str, ...]:
 def _label_map(pretrained: Pretrained, key: str) -> dict[str, str]:
     stored = pretrained.transformers_config.get(key)
     return {k: str(v) for k, v in stored.items()} if isinstance(stored, dict) else {}
+
+
+def order_by_name(stored: Head, wanted: Head) -> list[int] | None:
+    """The stored head's output for each wanted label, if it is for the same ones."""
+    theirs, ours = stored.labels, wanted.labels
+    if sorted(theirs) != sorted(ours):
+        theirs, ours = (tuple(map(str.lower, labels)) for labels in (theirs, ours))
+    is_same = stored.kind == wanted.kind and sorted(theirs) == sorted(ours)
+    return list(map(theirs.index, ours)) if is_same else None
+
+
+def check_order_by_number(model: Pretrained, stored: Head, wanted: Head) -> None:
+    """Labels of other names can be matched only where both sides number them alike."""
+    if stored.kind == wanted.kind and _are_numbers(stored.labels):
+        # The original and transformers' examples number MNLI's labels differently.
+        if model.transformers_config and len(wanted.labels) > 2 and not _are_numbers(wanted.labels):
+            raise Refused(
+                f"{model.name} doesn't say which output is which of {', '.join(wanted.labels)}. "
+                "Name them under id2label in a copy of its config.json."
+            )
+    # Our own runs number a table's labels by the alphabet, which means nothing.
+    elif (
+        stored.kind != wanted.kind or not _are_numbers(wanted.labels) or "schema" in stored.reading
+    ):
+        raise Refused(
+            f"{model.name} was trained for {stored}, and this is {wanted}. Add --do_train, or give "
+            "a table with the model's labels as --eval_file."
+        )
+    pairs = zip(stored.labels, wanted.labels, strict=False)
+    if renamed := [f"{own} as {other}" for own, other in pairs if own != other]:
+        log.info("The model's labels are read by their numbers: %s.", ", ".join(renamed))
+
+
+def _are_numbers(labels: tuple[str, ...]) -> bool:
+    return all(label.removeprefix("LABEL_").isdigit() for label in labels)

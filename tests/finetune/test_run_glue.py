@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from albert_tpu.errors import Interrupted
-from albert_tpu.finetune import glue_trials
-from albert_tpu.finetune import results as tuning_results
+from albert_tpu.finetune import glue_trials, scoring
 from albert_tpu.finetune.glue_table import Trial, as_markdown
 from albert_tpu.model.checkpoint import write_checkpoint
 from tests.finetune import toy_tasks as toy
@@ -56,13 +55,13 @@ def test_run_glue_keeps_to_one_mismatched_dev_set(model, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_run_glue_stops_at_a_signal_continues_and_flags_one_class(model, tmp_path, monkeypatch):
-    def signalled(*arguments, record=tuning_results.record_best):
+    def signalled(*arguments, record=scoring.record_best):
         signal.raise_signal(signal.SIGTERM)
         record(*arguments)
 
     folder, flags = tmp_path / "glue", {"data_dir": toy.write_glue(tmp_path), "train_step": 60}
     with monkeypatch.context() as in_the_last_evaluation:
-        in_the_last_evaluation.setattr(tuning_results, "record_best", signalled)
+        in_the_last_evaluation.setattr(scoring, "record_best", signalled)
         stopped = tune("run_glue", model, folder, **flags)
     assert stopped.status == Interrupted.exit_status
     assert "after the last step" in stopped.stderr and "Trial 2" not in stopped.stderr

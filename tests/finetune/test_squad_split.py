@@ -8,13 +8,13 @@ import pytest
 
 from albert_tpu.errors import Refused
 from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.problems.problem import Context
-from albert_tpu.finetune.problems.questions import squad_problem
+from albert_tpu.finetune.problem import Context
+from albert_tpu.finetune.sequences import NO_LABEL
 from albert_tpu.finetune.settings import Phases
-from albert_tpu.finetune.split import NO_LABEL
-from albert_tpu.finetune.squad import metrics
+from albert_tpu.finetune.squad import metrics, windows
 from albert_tpu.finetune.squad.reading import Question, read_squad
-from albert_tpu.finetune.squad.split import SpanSettings, SpanSplit
+from albert_tpu.finetune.squad.settings import SpanSettings
+from albert_tpu.finetune.squad.split import SpanSplit, squad_problem
 from albert_tpu.text import load_tokenizer
 from tests.many_scripts import tokenizer_named
 from tests.support import shared
@@ -102,6 +102,12 @@ def test_the_best_valid_span_is_given_when_the_likeliest_make_none(split_of, tmp
 def test_a_length_without_room_is_refused(split_of):
     with pytest.raises(Refused, match=r"--max_seq_length=10 .* --max_query_length=7"):
         split_of(ANSWERED, max_query_length=7)
+
+
+def test_too_many_windows_are_refused_before_they_are_made(split_of, monkeypatch):
+    monkeypatch.setattr(windows, "MAX_PIECES", 29)
+    with pytest.raises(Refused, match="--doc_stride from 3"):
+        split_of(ANSWERED)
 
 
 def test_version_1_leaves_impossible_questions_out_aloud(split_of, caplog):
@@ -251,7 +257,7 @@ def test_the_tuned_threshold_is_the_best_and_gives_its_scores(guesses):
 MEETING = "会议明天在市图书馆举行。"
 
 
-def problem_of(tmp_path, entries, **flags):
+def problem_of(tmp_path, entries, own_head=None, **flags):
     """What run_squad_v1 makes of a file that it trains on and scores. A character is a piece."""
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *MEETING, *string.ascii_lowercase]
     (tmp_path / "vocab.txt").write_text("\n".join(pieces), "utf-8")
@@ -261,10 +267,15 @@ def problem_of(tmp_path, entries, **flags):
     ]
     (path := tmp_path / "squad.json").write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
     phases = Phases(do_train=True, do_predict=True)
-    context = Context(phases, load_tokenizer(tmp_path / "vocab.txt"), 64, None, False)
-    return squad_problem(
-        {"train_file": str(path), "predict_file": str(path)} | flags, None, context
-    )
+    context = Context(phases, load_tokenizer(tmp_path / "vocab.txt"), 64, own_head, bool(own_head))
+    given = {"train_file": str(path), "predict_file": str(path)} | flags
+    return squad_problem(given, own_head.kind if own_head else "span", context)
+
+
+def test_a_run_keeps_its_beam_and_windows_unless_they_are_given_again(tmp_path):
+    own = Head(kind="span_beam", max_seq_length=64, beam=(2, 3), reading={"doc_stride": 7})
+    head = problem_of(tmp_path, [("a b", [{"text": "b"}])], own, end_n_top=4).head
+    assert (head.beam, head.reading["doc_stride"]) == ((2, 4), 7)
 
 
 def pointing_at(first, last, rows=1):
@@ -291,14 +302,16 @@ def test_a_language_without_spaces_is_also_scored_by_characters(
     )
     outputs = pointing_at(3 + first, 3 + last)
     assert written(problem.evaluation, outputs, tmp_path)[0] == {"0": answer}
-    assert (problem.best_by, problem.evaluation.score(outputs).scores) == ("char_f1", scores)
+    assert problem.evaluation.best_by == "char_f1"
+    assert problem.evaluation.score(outputs).scores == scores
 
 
 def test_numbers_stay_whole_among_characters_and_english_keeps_the_official_score(tmp_path):
     year = Question("0", "z", "", "f", ("１９３２年",))
     assert metrics.character_scores([year], ["1932 年"])["char_exact"] == 100
     assert metrics.character_scores([year], ["1923年"])["char_f1"] == 50
-    assert problem_of(tmp_path, [("a b", [{"text": "b", "answer_start": 2}])]).best_by == "f1"
+    english = problem_of(tmp_path, [("a b", [{"text": "b", "answer_start": 2}])])
+    assert english.evaluation.best_by == "f1"
 
 
 def test_questions_without_an_answer_are_learned_unless_a_flag_says_not(tmp_path):

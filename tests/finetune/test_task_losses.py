@@ -1,12 +1,16 @@
 """The heads' losses against NumPy, and the batches that feed them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.special import expit, log_softmax, softmax
 
-from albert_tpu.finetune import input as batching
+from albert_tpu.errors import GuardStop
 from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.split import NO_LABEL, Encoded
+from albert_tpu.finetune.input import TrainingExamples
+from albert_tpu.finetune.scoring import ScoredExamples
+from albert_tpu.finetune.sequences import NO_LABEL, Encoded
 from albert_tpu.finetune.task import TuningTask
 from albert_tpu.runtime import tf
 from tests.numpy_albert import NumpyAlbert
@@ -72,38 +76,68 @@ def span_beam(w, rows):
         yield (null_loss - log_softmax(starts)[start] - log_softmax(ends)[end]) / 2
 
 
+def split_of(sequences, first_lengths, targets, choices=1):
+    sizes = [np.reshape(each, (-1, choices)) for each in (list(map(len, sequences)), first_lengths)]
+    targets = {name: np.array(values) for name, values in targets.items()}
+    encoded = Encoded(*map(np.int32, (np.concatenate(sequences), *sizes)), targets)
+    return SimpleNamespace(
+        encoded=encoded, has_labels=bool(targets), best_by="", scoring_rules="", describe=str
+    )
+
+
+def head_and_weights(kind):
+    labels = ("a", "b", "c") if kind in ("classification", "tagging") else ()
+    head, rng = Head(kind=kind, max_seq_length=16, labels=labels), np.random.default_rng(1)
+    own = {name: rng.normal(0, 0.3, shape) for name, shape in head.own_shapes(CONFIG).items()}
+    return head, random_weights(CONFIG) | {name: np.float32(array) for name, array in own.items()}
+
+
+KINDS = [classification, regression, choice, tagging, span, span_beam]
+
+
 @pytest.mark.parametrize("skip_padding", [False, True])
-@pytest.mark.parametrize("expected", [classification, regression, choice, tagging, span, span_beam])
+@pytest.mark.parametrize("expected", KINDS)
 def test_the_loss_equals_numpy(expected, skip_padding):
     kind = expected.__name__
-    labels = ("a", "b", "c") if kind in ("classification", "tagging") else ()
-    head = Head(kind=kind, max_seq_length=16, labels=labels)
+    head, weights = head_and_weights(kind)
     label_ids = {"choice": [2], "tagging": TAGS}.get(kind, [0, 1, 2, 0])
     targets = SPANS if kind.startswith("span") else {"label_ids": label_ids}
-    targets = {name: np.array(values) for name, values in targets.items()}
-    encoded = Encoded.of(SEQUENCES, FIRST_LENGTHS, targets, choices=4 if kind == "choice" else 1)
-    rng = np.random.default_rng(1)
-    own = {name: rng.normal(0, 0.3, shape) for name, shape in head.own_shapes(CONFIG).items()}
-    weights = random_weights(CONFIG) | {name: np.float32(array) for name, array in own.items()}
+    split = split_of(SEQUENCES, FIRST_LENGTHS, targets, choices=4 if kind == "choice" else 1)
 
     model, rows = NumpyAlbert(CONFIG, weights), []
     for ids, first in zip(SEQUENCES, FIRST_LENGTHS, strict=True):
         segments = (np.arange(len(ids)) >= first).astype(int)
         rows.append(model.encode(np.array([ids]), segments[None], np.ones((1, len(ids))))[0])
-    [batch] = batching.scoring_batches(encoded, head, len(encoded), (0, 1))
+    [batch] = ScoredExamples(split, head, batch_size=8, replicas=1).batches((0, 1))
     task = TuningTask(config=CONFIG, head=head, skip_padding=skip_padding)
     total, weight = task.measure(as_tensors(weights), batch, tf.float32, None)["task_loss"]
     assert float(total / weight) == pytest.approx(np.mean(list(expected(weights, rows))), abs=1e-5)
 
 
+@pytest.mark.parametrize("kind", [each.__name__ for each in KINDS])
+def test_no_head_predicts_from_values_that_are_not_finite(kind):
+    def evaluate(arrays, batches, *_):
+        [batch] = batches((0, 1))
+        task = TuningTask(config=CONFIG, head=head)
+        return task.report(as_tensors(arrays), batch, tf.float32).numpy()
+
+    head, weights = head_and_weights(kind)
+    unlabelled = split_of(SEQUENCES, FIRST_LENGTHS, {}, choices=4 if kind == "choice" else 1)
+    data = ScoredExamples(unlabelled, head, batch_size=8, replicas=1)
+    engine = SimpleNamespace(evaluate=evaluate)
+    assert data.run(engine, weights)[1] == {"loss": 0}
+    with pytest.raises(GuardStop, match="not finite"):
+        data.run(
+            engine, weights | {name: weights[name] * np.nan for name in head.own_shapes(CONFIG)}
+        )
+
+
 def test_each_epoch_has_every_example_once_wherever_it_starts_and_however_it_is_shared():
-    encoded = Encoded.of([[2, n, 3] for n in range(10)], [3] * 10, {"label_ids": np.zeros(10)})
-    head = Head(kind="regression", max_seq_length=8)
+    split = split_of([[2, n, 3] for n in range(10)], [3] * 10, {"label_ids": np.zeros(10)})
+    data = TrainingExamples(split, Head(kind="regression", max_seq_length=8), batch_size=4, seed=1)
 
     def numbers(cursor, shard, count):
-        batches = batching.training_batches(
-            encoded, head, seed=1, cursor=cursor, batch_size=4, shard=shard
-        )
+        batches = data.batches_from(cursor)(shard)
         return np.array([batch["input_ids"][:, 0, 1] for batch in batches.take(count)])
 
     whole = numbers(0, (0, 1), 5)
@@ -111,4 +145,4 @@ def test_each_epoch_has_every_example_once_wherever_it_starts_and_however_it_is_
     assert sorted(first) == sorted(second) == list(range(10))
     assert first != second
     assert (numbers(8, (1, 2), 3) == whole[2:, 2:]).all()
-    assert batching.examples_at(range(8, 12), 10, 1) == whole[2].tolist()
+    assert data.describe(9, 4) == f"4 examples, starting with {', '.join(map(str, whole[2, 1:]))}"

@@ -17,7 +17,8 @@ from tests.finetune.task_files import LETTER_TOKENIZER, as_csv, save, shown
 
 
 def split_of(examples, labels=("neg", "pos"), length=16):
-    rows = [Row(f"r{at}", *example, f"f line {at}") for at, example in enumerate(examples)]
+    columns = ("text", "pair", "label")
+    rows = [Row(f"r{at}", *each, f"f line {at}", columns, each) for at, each in enumerate(examples)]
     kind = "classification" if labels else "regression"
     return TextSplit(rows, Head(kind=kind, labels=labels, max_seq_length=length), LETTER_TOKENIZER)
 
@@ -62,7 +63,7 @@ def test_regression_keeps_negative_numbers(tmp_path):
     )
     split.write_table(outputs, str(tmp_path / "out.tsv"))
     lines = (tmp_path / "out.tsv").read_text().splitlines()
-    assert lines[:2] == ["id\ttext\tpair\tlabel\tprediction", "r0\ta\tb\t-1.0\t-1.5"]
+    assert lines[:2] == ["text\tpair\tlabel\tprediction", "a\tb\t-1.0\t-1.5"]
 
 
 def test_a_label_that_the_model_lacks_is_refused():

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from albert_tpu.export import serving
 from albert_tpu.finetune import run as tuning_run
 from albert_tpu.model.checkpoint import remove_checkpoint, saved_steps, write_checkpoint
 from albert_tpu.model.pretrained import open_pretrained
@@ -139,6 +140,17 @@ def test_a_head_is_kept_only_for_the_same_labels(trained, table, tmp_path, monke
     assert [(head == stored).all() for head in heads] == [True, False]
 
 
+def test_a_folder_of_the_original_stands_for_its_best_checkpoint(model, folder, monkeypatch):
+    (folder / "task.json").unlink()
+    write_checkpoint(str(folder / "model.ckpt-best"), tensors(folder / "model.ckpt-20"))
+    exported = []
+    monkeypatch.setattr(serving, "export_for_serving", lambda own, *_, **__: exported.append(own))
+    # As in the original's commands, where the handle brings the vocabulary.
+    flags = {"albert_hub_module_handle": model, "spm_model_file": "from_tf_hub"}
+    run("run_classifier", output_dir=folder, export_dir=folder / "served", **flags).succeeded()
+    assert [own.name for own in exported] == [str(folder / "model.ckpt-best")]
+
+
 def test_refusals_leave_nothing_behind(model, table, trained, tmp_path):
     new, glue = tmp_path / "new", {"task_name": "rte", "data_dir": toy.write_glue(tmp_path)}
     tune("run_classifier", model, new, **glue).refused("nothing to do")
@@ -249,3 +261,4 @@ def test_files_in_the_output_folder_are_not_replaced(model, table, tmp_path):
     run("run_classifier", output_dir=new, train_file=table, **handle).refused(
         "--albert_hub_module_handle=https", "unpack"
     )
+    tune("run_classifier", model, new, train_file=table, **handle).refused("both name a model")

@@ -1,24 +1,57 @@
 """Questions for a multiple-choice head: a sequence for each option."""
 
+import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from albert_tpu.errors import Refused
 from albert_tpu.finetune import metrics
 from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.race.questions import LETTERS, Question
-from albert_tpu.finetune.split import Outputs, Scored
-from albert_tpu.finetune.texts.pieces import Pieces, joined, log_cuts, room_for_text
+from albert_tpu.finetune.problem import Context, Outputs, Part, Problem, Scored
+from albert_tpu.finetune.race.questions import LETTERS, Question, read_race
+from albert_tpu.finetune.sequences import Pieces, joined, log_cuts, room_for_text
 from albert_tpu.finetune.texts.table_writing import rounded, write_table
+from albert_tpu.options import Settings, option
 from albert_tpu.text.vocabulary import Tokenizer
 
 PREDICTIONS = "predictions.tsv"
+_USUAL_QA_LENGTH = 128
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RaceFiles(Settings):
+    data_dir: str = option(help="The folder above RACE/.")
+    max_qa_length: int | None = option(
+        None,
+        at_least=1,
+        help=f"The most pieces of a question and option. Unless given, {_USUAL_QA_LENGTH} or as in "
+        "training.",
+    )
+    high_only: bool = option(False, help="Use only the high-school questions.")
+    middle_only: bool = option(False, help="Use only the middle-school questions.")
+
+    def read(self, part: Part) -> list[Question]:
+        if self.high_only and self.middle_only:
+            raise Refused("--high_only and --middle_only leave nothing. Give one, or neither.")
+        levels = ("high",) * (not self.middle_only) + ("middle",) * (not self.high_only)
+        return read_race(self.data_dir, part, levels)
+
+
+def race_problem(
+    read: Callable[[Part], list[Question]], max_qa_length: int | None, context: Context
+) -> Problem:
+    as_trained = kept.reading if (kept := context.kept_head("choice")) else {}
+    most = max_qa_length or as_trained.get("max_qa_length", _USUAL_QA_LENGTH)
+    head = context.new_head("choice", max_qa_length=most)
+    return context.problem(
+        "RACE", head, read, lambda questions: ChoiceSplit(questions, head, context.tokenizer, most)
+    )
 
 
 class ChoiceSplit:
-    scoring_rules = ""
+    best_by, scoring_rules = "eval_accuracy", ""
 
     def __init__(
         self, questions: Sequence[Question], head: Head, tokenizer: Tokenizer, max_qa_length: int

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from albert_tpu.finetune.split import Array, Outputs
+from albert_tpu.finetune.problem import Outputs
+from albert_tpu.finetune.sequences import Array
 from albert_tpu.finetune.squad.windows import Windows
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from albert_tpu.finetune.split import Array
+from albert_tpu.finetune.sequences import Array
 from albert_tpu.finetune.squad.reading import Question
 from albert_tpu.text.languages import UNSPACED
 

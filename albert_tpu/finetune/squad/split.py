@@ -3,84 +3,59 @@
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.split import Outputs, Scored
+from albert_tpu.finetune.head import Head, Kind
+from albert_tpu.finetune.problem import Context, Outputs, Problem, Scored, needed
 from albert_tpu.finetune.squad import metrics
 from albert_tpu.finetune.squad.candidates import Candidate, Ranking, rank
-from albert_tpu.finetune.squad.reading import Question, warn_of
-from albert_tpu.finetune.squad.windows import (
-    SPECIAL_PIECES,
-    USUAL_STRIDE,
-    cut_windows,
-    encode_windows,
-)
-from albert_tpu.finetune.texts.pieces import Pieces
-from albert_tpu.options import Settings, option
+from albert_tpu.finetune.squad.reading import Question, read_squad, warn_of
+from albert_tpu.finetune.squad.settings import Beam, SpanSettings, SquadFiles
+from albert_tpu.finetune.squad.windows import cut_windows, encode_windows
 from albert_tpu.progress import Progress
 from albert_tpu.text.vocabulary import Tokenizer
 
-_ANSWERS_THAT_FIT = 0.99
 
+def squad_problem(given: Mapping[str, Any], kind: Kind, context: Context) -> Problem:
+    """Flags that aren't `given` are as in the model's training, or else suited to the file."""
+    phases, named = context.phases, SquadFiles.pick(given)
+    to_predict, to_learn, values = [], [], {}
+    if phases.do_predict:
+        path = needed(named.predict_file, "predict_file", "do_predict")
+        to_predict = read_squad(path, for_training=False)
+    if phases.do_train:
+        to_learn = read_squad(needed(named.train_file, "train_file", "do_train"), for_training=True)
+        values = SpanSettings.suited_to(to_learn, context.tokenizer)
+    if kept := context.kept_head("span", "span_beam"):
+        values |= {**kept.reading, "start_n_top": kept.beam[0], "end_n_top": kept.beam[1]}
+    values |= given
+    if kind == "span_beam":
+        values["version_2_with_negative"] = True
+        # run_squad_v2 also answers with a model that has BERT's head for 2.0.
+        kind = kept.kind if kept and not phases.do_train else kind
+    settings, beam = SpanSettings.pick(values), Beam.pick(values)
+    head = context.new_head(kind, **vars(settings))
+    head = dataclasses.replace(head, beam=(beam.start_n_top, beam.end_n_top))
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SpanSettings(Settings):
-    doc_stride: int | None = option(
-        None,
-        help=f"Pieces from one window of a long passage to the next. Unless given, {USUAL_STRIDE} "
-        "or half a window, whichever is less.",
-        at_least=1,
-    )
-    max_query_length: int | None = option(
-        None, help="The most pieces of a question to read. Unless given, half a window.", at_least=1
-    )
-    n_best_size: int = option(
-        20, help="The starts, ends and answers to keep for each question.", at_least=1
-    )
-    max_answer_length: int = option(
-        30,
-        help="The most pieces in an answer. Unless given, raised to fit 99% of training's.",
-        at_least=1,
-    )
-    version_2_with_negative: bool = option(
-        False,
-        help="Some questions have no answer, as in SQuAD 2.0. Unless given, on if training has "
-        "such questions.",
-    )
-    null_score_diff_threshold: float | None = option(
-        None,
-        help="Give no answer when a question's null odds pass this; by default 0. Scores show "
-        "the best value for their file as tuned_threshold.",
-    )
+    def split(questions: list[Question], for_training: bool) -> SpanSplit | None:
+        if not questions:
+            return None
+        return SpanSplit(questions, head, context.tokenizer, settings, for_training=for_training)
 
-    @classmethod
-    def suited_to(cls, training: Sequence[Question], tokenizer: Tokenizer) -> dict[str, Any]:
-        """The defaults with which a model can give the answers that it is trained on."""
-        texts = [question.answers[0] for question in training if question.answers]
-        lengths = Pieces.of(texts, tokenizer).lengths if texts else [0]
-        usual = int(np.quantile(lengths, _ANSWERS_THAT_FIT, method="higher"))
-        return {
-            "max_answer_length": max(cls.max_answer_length, usual),
-            "version_2_with_negative": len(texts) < len(training),
-        }
-
-    def query_length(self, max_seq_length: int) -> int:
-        return self.max_query_length or max(1, (max_seq_length - SPECIAL_PIECES) // 2)
-
-    def check_length(self, max_seq_length: int) -> None:
-        most = self.query_length(max_seq_length)
-        if max_seq_length <= (taken := most + SPECIAL_PIECES):
-            raise Refused(
-                f"--max_seq_length={max_seq_length} leaves no room for the passage beside "
-                f"--max_query_length={most} and {SPECIAL_PIECES} special tokens. "
-                f"Raise it above {taken}, or lower --max_query_length."
-            )
+    prediction, training = split(to_predict, False), split(to_learn, True)
+    return Problem(
+        name="SQuAD 2.0" if settings.version_2_with_negative else "SQuAD 1.1",
+        head=head,
+        training=training,
+        evaluation=prediction if prediction and prediction.has_labels else None,
+        prediction=prediction,
+        epoch_size=len(training.questions) if training else None,
+    )
 
 
 class SpanSplit:
@@ -95,7 +70,7 @@ class SpanSplit:
         *,
         for_training: bool,
     ) -> None:
-        settings.check_length(head.max_seq_length)
+        query_length = settings.query_length(head.max_seq_length)
         self._settings, self._is_beam = settings, head.kind == "span_beam"
         self._may_abstain = self._is_beam or settings.version_2_with_negative
         self._threshold = settings.null_score_diff_threshold or 0.0
@@ -115,11 +90,7 @@ class SpanSplit:
             unlabelled = [question for question in self.questions if not question.has_label]
             warn_of(unlabelled, "Answered but not scored, for want of gold answers")
         self._windows = cut_windows(
-            self.questions,
-            tokenizer,
-            head.max_seq_length,
-            settings.query_length(head.max_seq_length),
-            settings.doc_stride,
+            self.questions, tokenizer, head.max_seq_length, query_length, settings.doc_stride
         )
         self._first_rows = np.cumsum([0, *(len(windows.starts) for windows in self._windows)])
         self.encoded = encode_windows(self._windows, tokenizer.special, self.has_labels)

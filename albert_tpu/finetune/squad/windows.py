@@ -7,16 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.split import NO_LABEL, Array, Encoded
+from albert_tpu.finetune.sequences import MAX_PIECES, NO_LABEL, SPAN_TARGETS, Array, Encoded
 from albert_tpu.finetune.squad.reading import Question, warn_of
 from albert_tpu.progress import Progress
 from albert_tpu.text.vocabulary import SpecialIds, Tokenizer
 
 SPECIAL_PIECES = 3
 USUAL_STRIDE = 128
-# Over 50 times SQuAD's training set, and 4 GB of ids.
-MAX_PIECES = 10**9
-_TARGETS = ("start_positions", "end_positions", "is_impossible")
 _NO_TARGET = (NO_LABEL, NO_LABEL, NO_LABEL)
 
 
@@ -122,5 +119,5 @@ def encode_windows(cut: Sequence[Windows], special: SpecialIds, with_targets: bo
         "--max_seq_length or lower --doc_stride)",
     )
     lengths, first_lengths = np.array(sizes, np.int32).T[:, :, None]
-    columns = dict(zip(_TARGETS, np.array(targets, np.int32).T, strict=True)) if targets else {}
+    columns = dict(zip(SPAN_TARGETS, np.array(targets, np.int32).T, strict=True)) if targets else {}
     return Encoded(np.concatenate(parts), lengths, first_lengths, columns)

@@ -1,5 +1,6 @@
 """Sentences for a tagging head. A word's tag belongs to its first piece."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -9,15 +10,36 @@ import numpy as np
 from albert_tpu import files
 from albert_tpu.finetune import metrics
 from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.split import NO_LABEL, Encoded, Outputs, Scored
+from albert_tpu.finetune.problem import Context, Outputs, Problem, Scored
+from albert_tpu.finetune.sequences import NO_LABEL, Encoded, Pieces, room_for_text
 from albert_tpu.finetune.tables.grid import listing
-from albert_tpu.finetune.tagging.conll import Sentence, labels_of
-from albert_tpu.finetune.texts.pieces import Pieces, room_for_text
+from albert_tpu.finetune.tagging.conll import Sentence, TagChoice, labels_of, read_sentences
 from albert_tpu.finetune.texts.table_writing import write_table
+from albert_tpu.finetune.user_files import UserFiles, checked_share
 from albert_tpu.progress import log
 from albert_tpu.text.vocabulary import Tokenizer
 
 PREDICTIONS = "predictions.conll"
+
+
+def tagging_problem(named: UserFiles, choice: TagChoice, context: Context) -> Problem:
+    # A trained model keeps to the column that it learned, unless a flag names another.
+    if choice.tag_column is None and (kept := context.kept_head("tagging")):
+        choice = dataclasses.replace(choice, tag_column=kept.reading.get("tag_column"))
+    if named.reads_training_file(context.phases):
+        sentences = read_sentences(str(named.train_file), choice)
+        labels = tuple(labels_of(sentences))
+        training, held_out = named.divide(sentences, context.phases, by_label=False)
+        share = checked_share(held_out, context)
+        head = context.new_head("tagging", labels, tag_column=choice.tag_column, held_out=share)
+    else:
+        head, training, held_out = context.trained_head("tagging"), [], []
+    return context.problem(
+        "tagging",
+        head,
+        named.parts(training, held_out, lambda path, _: read_sentences(path, choice)),
+        lambda sentences: TagSplit(sentences, head, context.tokenizer),
+    )
 
 
 class TagSplit:

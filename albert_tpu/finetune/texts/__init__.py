@@ -1,1 +1,1 @@
-"""Classification and regression of texts and pairs, and what other tasks share with them."""
+"""A class or a score for a text or a pair of texts, from GLUE's files or the user's tables."""

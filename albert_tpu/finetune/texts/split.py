@@ -1,5 +1,6 @@
 """Rows of texts or pairs, for a classification or regression head."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -8,24 +9,74 @@ import numpy as np
 
 from albert_tpu.errors import Refused
 from albert_tpu.finetune import metrics
-from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.split import Array, Outputs, Scored
-from albert_tpu.finetune.texts.pieces import Pieces, joined, log_cuts, room_for_text
+from albert_tpu.finetune.head import Head, Kind
+from albert_tpu.finetune.problem import Context, Outputs, Problem, Scored
+from albert_tpu.finetune.sequences import Array, Pieces, joined, log_cuts, room_for_text
+from albert_tpu.finetune.tables import ColumnChoice, Schema, read_table, read_training_table
+from albert_tpu.finetune.texts.glue import GlueTask
 from albert_tpu.finetune.texts.rows import Row
 from albert_tpu.finetune.texts.table_writing import rounded, write_delimited, write_table
+from albert_tpu.finetune.user_files import UserFiles, checked_share
 from albert_tpu.text.vocabulary import Tokenizer
 
 TEST_RESULTS = "test_results.tsv"
 SUBMIT_RESULTS = "submit_results.tsv"
 
 
+def glue_problem(task: GlueTask, data_dir: str, context: Context) -> Problem:
+    kind: Kind = "classification" if task.labels else "regression"
+    head = context.new_head(kind, task.labels, has_pairs=task.has_pairs)
+    return context.problem(
+        task.name,
+        head,
+        lambda part: task.read(data_dir, part),
+        lambda rows: TextSplit(rows, head, context.tokenizer, task.best_by),
+    )
+
+
+def table_problem(named: UserFiles, columns: ColumnChoice, context: Context) -> Problem:
+    if named.reads_training_file(context.phases):
+        rows, schema = read_training_table(str(named.train_file), columns)
+        training, held_out = named.divide(rows, context.phases, by_label=bool(schema.labels))
+        kind: Kind = "classification" if schema.labels else "regression"
+        share = checked_share(held_out, context)
+        head = context.new_head(kind, schema.labels, schema=schema.to_json(), held_out=share)
+        if kind == "regression":
+            values = np.array([row.label for row in training], np.float64)
+            scale = (float(values.mean()), float(values.std()) or 1.0)
+            head = dataclasses.replace(head, label_scale=scale)
+    else:
+        head, training, held_out = context.trained_head("classification", "regression"), [], []
+        schema = _schema_of(head)
+
+    def read(path: str, is_scored: bool) -> list[Row]:
+        return read_table(path, schema, columns, needs_labels=is_scored)
+
+    return context.problem(
+        head.kind,
+        head,
+        named.parts(training, held_out, read),
+        lambda rows: TextSplit(rows, head, context.tokenizer),
+    )
+
+
+def _schema_of(head: Head) -> Schema:
+    """How to read rows for a model that is already trained."""
+    if "schema" in head.reading:
+        return dataclasses.replace(Schema.from_json(head.reading["schema"]), labels=head.labels)
+    return Schema.for_model(head.labels, head.reading.get("has_pairs"))
+
+
 class TextSplit:
     scoring_rules = ""
 
-    def __init__(self, rows: Sequence[Row], head: Head, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, rows: Sequence[Row], head: Head, tokenizer: Tokenizer, best_by: str | None = None
+    ) -> None:
         self.rows = rows
         self._labels = head.labels
         self._is_regression = head.kind == "regression"
+        self.best_by = best_by or ("pearson" if self._is_regression else "eval_accuracy")
         self.has_labels = bool(rows) and all(row.label is not None for row in rows)
         self._true = self._targets() if self.has_labels else np.zeros(0)
 
@@ -76,15 +127,10 @@ class TextSplit:
 
     def write_table(self, outputs: Outputs, path: str) -> None:
         """The input's columns, then the prediction and, for a label, its probability."""
-        names = list(self.rows[0].columns)
-        inputs: list[Sequence[Any]] = [row.values for row in self.rows]
-        if not names:
-            has_pairs = any(row.pair is not None for row in self.rows)
-            names = ["id", "text", *["pair"] * has_pairs, *["label"] * self.has_labels]
-            inputs = [[getattr(row, name) for name in names] for row in self.rows]
-        names += ["prediction"] if self._is_regression else ["prediction", "probability"]
-        answers = zip(inputs, self._answers(outputs["logits"]), strict=True)
-        write_table(path, names, ([*values, *answer] for values, answer in answers))
+        added = ["prediction"] if self._is_regression else ["prediction", "probability"]
+        answers = zip(self.rows, self._answers(outputs["logits"]), strict=True)
+        rows = ([*row.values, *answer] for row, answer in answers)
+        write_table(path, [*self.rows[0].columns, *added], rows)
 
     def _answers(self, logits: Array) -> list[tuple[Any, ...]]:
         if self._is_regression:

@@ -2,11 +2,11 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.problems.problem import Context, needed
+from albert_tpu.finetune.problem import Context, Part, needed
 from albert_tpu.finetune.settings import Phases
 from albert_tpu.finetune.tables.holding_out import Example, hold_out
 from albert_tpu.options import Settings, option
@@ -59,6 +59,20 @@ class UserFiles(Settings):
             return items, []
         log.info(f"There is no --eval_file, so {len(held_out):,} of {len(items):,} are held out.")
         return training, held_out
+
+    def parts(
+        self, training: list[Item], held_out: list[Item], read: Callable[[str, bool], list[Item]]
+    ) -> Callable[[Part], list[Item] | None]:
+        """`read` takes a path, and whether that file is to be scored."""
+
+        def items(part: Part) -> list[Item] | None:
+            if part == "train":
+                return training
+            if part == "test":
+                return read(str(self.predict_file), False)
+            return read(self.eval_file, True) if self.eval_file else held_out or None
+
+        return items
 
 
 def checked_share(held_out: Sequence[Example], context: Context) -> str:

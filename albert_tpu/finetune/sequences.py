@@ -1,16 +1,56 @@
-"""Many texts as ids, and their joining into a model's sequences."""
+"""Many texts as ids, and their joining into a model's sequences.
+
+Shapes: N examples, C sequences in each (the options of a multiple choice, otherwise 1).
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.split import Array, Encoded
+from albert_tpu.model.config import AlbertConfig
 from albert_tpu.progress import Progress, log
 from albert_tpu.text.vocabulary import SpecialIds, Tokenizer
 
+Array = npt.NDArray[Any]
+# In place of a label, for an example or a piece that has none.
+NO_LABEL = -1
+SPAN_TARGETS = ("start_positions", "end_positions", "is_impossible")
+# A pod gets the examples inside its graph, which is one protocol buffer of at most 2 GB.
+MAX_PIECES = 400 * 10**6
+# An example's number travels as a float32.
+MAX_EXAMPLES = 2**24
 _TEXTS_AT_ONCE = 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    # All the sequences end to end, special tokens included.
+    ids: Array
+    # [N, C]: each sequence's length, and that of its segment 0.
+    lengths: Array
+    first_lengths: Array
+    # Each is [N]: SPAN_TARGETS, or label_ids, which are floats for regression. For tagging,
+    # label_ids is shaped like `ids`. Empty without labels.
+    targets: Mapping[str, Array]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def check_fits(self, config: AlbertConfig) -> None:
+        if len(self) > MAX_EXAMPLES or len(self.ids) > MAX_PIECES:
+            raise Refused(
+                f"A file has {len(self):,} examples and {len(self.ids):,} pieces, and the limits "
+                f"are {MAX_EXAMPLES:,} and {MAX_PIECES:,}. Use a part of it."
+            )
+        if config.type_vocab_size < 2 and (self.first_lengths < self.lengths).any():
+            raise Refused(
+                "This task has pairs of texts, but the model has type_vocab_size 1 and can't tell "
+                "two segments apart. Use another model."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
