@@ -13,6 +13,8 @@ from albert_tpu.cloud.launch import waiting
 from tests.cloud.fake_google import NAME, NO_CAPACITY, NO_QUOTA, PROJECT, ZONE, FakeGoogle
 from tests.support import command_line, run, unavailable
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("same_wheel")]
+
 DONE = "echo finished"
 TRAINING = "trap 'echo saved; exit 75' TERM; echo training; while :; do sleep 0.05; done"
 FOREIGN = {"acceleratorType": "v3-32", "runtimeVersion": "tpu-vm-tf-2.15.1-pod-se"}

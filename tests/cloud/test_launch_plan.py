@@ -13,8 +13,10 @@ import setuptools
 from wheel.wheelfile import WheelFile
 
 from albert_tpu import files
-from albert_tpu.cloud.launch.wheel import build_wheel, wheel_name
+from albert_tpu.cloud.launch.wheel import wheel_name
 from tests.support import ROOT, run
+
+pytestmark = pytest.mark.usefixtures("same_wheel")
 
 FLAGS = {
     "tpu_name": "albert-1",
@@ -180,9 +182,10 @@ def test_a_recipe_travels_by_name_and_a_recipe_file_as_a_copy(tmp_path):
     assert f"--recipe={own}" not in printed
 
 
-def test_the_wheel_is_valid_and_an_installed_one_makes_itself_again(tmp_path):
+@pytest.mark.slow
+def test_the_wheel_is_valid_and_an_installed_one_makes_itself_again(built_wheel, tmp_path):
     wheel, site = tmp_path / wheel_name(), tmp_path / "site"
-    wheel.write_bytes(build_wheel())
+    wheel.write_bytes(built_wheel)
     # It checks each file against the wheel's record.
     with WheelFile(wheel) as archive:
         archive.extractall(site)

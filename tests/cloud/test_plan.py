@@ -2,7 +2,6 @@ import json
 import shlex
 import shutil
 import subprocess
-import sys
 import types
 
 import numpy as np
@@ -37,14 +36,13 @@ def machine(monkeypatch):
     return with_memory
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow
 def test_the_public_stall_is_flagged_and_its_cure_passes(tmp_path):
     config = tmp_path / "albert_config.json"
     xxlarge = json.loads((ROOT / "configs" / "xxlarge.json").read_text())
     config.write_text(json.dumps(xxlarge | {"vocab_size": 33001, "initializer_range": 0.02}))
-    flags = [f"--albert_config_file={config}", "--train_batch_size=512", "--learning_rate=0.00176"]
-    command = [sys.executable, "-m", "albert_tpu", "plan", "--json", *flags]
-    answer = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    answer = plan(config, train_batch_size=512, learning_rate=0.00176)
     assert answer["collapse_risk"] is True
     names = ("learning_rate", "num_train_steps", "num_warmup_steps", "initializer_range")
     assert [answer[name] for name in names] == [0.000622, 1_000_000, 3125, 0.0099]
@@ -150,7 +148,7 @@ def test_a_cap_that_is_not_given_follows_the_length_and_the_rate():
     assert not warned(answer, "--max_predictions_per_seq")
 
 
-@pytest.mark.tensorflow
+@pytest.mark.slow
 def test_records_give_epochs_masking_and_disk(base_records):
     records = open_records(str(base_records))
     stored = records.sample(records.num_records)
@@ -165,6 +163,7 @@ def test_records_give_epochs_masking_and_disk(base_records):
     assert redrawn["masked_share"] == pytest.approx(0.1 / 1.1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_command_runs_and_bears_out_the_plan(base_records, tmp_path):
     folder = tmp_path / "it's a $(run); of *"
     flags = {"input_file": base_records, "output_dir": folder, "precision": "float32"}
@@ -196,6 +195,7 @@ def test_a_small_disk_gets_a_warning(tmp_path, monkeypatch):
     assert warned(keeping_all, "100 MB free")
 
 
+@pytest.mark.slow
 def test_a_preset_takes_the_size_of_the_vocabulary(base_vocab, base_records):
     sizes = [{"vocab_size": 300}, {"spm_model_file": base_vocab}, {"input_file": base_records}]
     # Each piece has an embedding of 128 and an output bias.

@@ -1,17 +1,21 @@
 """Only the first test loads the real compiler, and it has no network. The rest use a stand-in."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from albert_tpu.cloud.tpu_compile import compiler
-from albert_tpu.cloud.tpu_compile.lowering import batch_specs
+from albert_tpu.cloud.tpu_compile import compiler, worker
+from albert_tpu.cloud.tpu_compile.lowering import batch_specs, lower
 from albert_tpu.data.input import training_batches
 from albert_tpu.data.record_set import open_records
+from tests.runs import write_config
 from tests.support import command_line, run, unavailable
+
+pytestmark = pytest.mark.slow
 
 FLAGS = {"albert_config_file": "tiny", "accelerator_type": "v2-8", "train_batch_size": 64}
 # As libtpu 0.0.42.1 words it.
@@ -69,6 +73,37 @@ def test_the_real_compiler_accepts_the_step(tmp_path, method):
     assert answer["batch"]["micro_batches"] == 2
     # At least the weights, their moments and the gradients.
     assert 16 * answer["parameters"] < answer["compiled"]["needed_bytes"] < 10**8
+
+
+@pytest.mark.parametrize(
+    ("method", "batch"),
+    [
+        (["--recompute", "--pack", "--recipe=layer_drop"], "8x16xi32"),
+        (["--recipe=plbert", "--word_classes=77"], "8x16xf32"),
+    ],
+    ids=["text", "phonemes"],
+)
+def test_the_step_is_lowered_to_a_static_program(
+    compiler_process, monkeypatch, tmp_path, method, batch
+):
+    programs = []
+    compiler_process(answering(needed_bytes=10**9))
+    monkeypatch.setattr(compiler, "lower", lambda step: programs.append(lower(step)) or "")
+    config = write_config(tmp_path, num_hidden_layers=1)
+    flags = FLAGS | {"albert_config_file": config, "max_seq_length": 16, "micro_batch_size": 4}
+    run("plan", "--compile", *method, **flags).succeeded()
+
+    program = worker.in_stablehlo(*programs)
+    [signature] = re.findall(r"func\.func (?:public )?@main.*", program)
+    arguments = re.findall(r"%arg\d+: tensor<(\w+)>", signature)
+    # One replica's share of the batch, and the word embeddings with their two moments.
+    assert batch in arguments and arguments.count("300x16xf32") == 3
+    assert ("32x77xf32" in arguments) == ("--word_classes=77" in method)
+    assert set(re.findall(r"= \"?(\w+)\.\w", program)) <= {"stablehlo", "func"}
+    assert not re.search(r"tensor<[^>]*\?", program)
+    # The loop over micro-batches, and the feed-forward product of one of them.
+    assert "stablehlo.while" in program
+    assert re.search(r"stablehlo\.dot.* -> tensor<(64|4x16)x64xbf16>", program)
 
 
 def test_the_compiled_batch_is_the_one_that_training_reads(base_records):

@@ -122,6 +122,7 @@ def test_thinning_keeps_every_lone_spike_of_a_million_points():
     assert spikes.items() <= dict(zip(thin.steps, thin.values, strict=True)).items()
 
 
+@pytest.mark.slow
 def test_a_long_troubled_run_makes_a_small_page_that_shows_its_spike(tmp_path):
     rows = lines(20_000, every=1)
     rows[14_999]["grad_norm"] = 1e4
@@ -222,6 +223,7 @@ def test_bad_flags_are_refused_and_nothing_is_overwritten(tmp_path):
     assert not (folder / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_local_report_does_not_import_tensorflow(tmp_path):
     folder = write_run(tmp_path / "run", lines(100))
     script = (
@@ -245,7 +247,7 @@ def test_a_run_in_a_bucket_lives_by_its_lease(tmp_path, monkeypatch):
         assert "<title>Learning and" in report(bucket).source
 
 
-@pytest.mark.tensorflow
+@pytest.mark.slow
 def test_a_real_run(base_records, tmp_path):
     folder = tmp_path / "run"
     train(base_records, folder, eval_every_steps=5).succeeded()
@@ -256,6 +258,7 @@ def test_a_real_run(base_records, tmp_path):
     assert f"{eval_results(folder)['masked_lm_loss']:.3f}" in page.text["scores"]
 
 
+@pytest.mark.slow
 def test_the_reference_is_drawn_beside_tiny_only(tmp_path, monkeypatch):
     monkeypatch.setattr(reference, "PATH", tmp_path / "reference.json")
     tiny = write_run(tmp_path / "tiny", lines(1000), vocab_size=777)

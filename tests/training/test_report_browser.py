@@ -14,15 +14,20 @@ from albert_tpu.training.report import write_report
 from tests.support import unavailable
 from tests.training.report_runs import event, healthy, lines, write_run, write_task_run
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
+    "--host-resolver-rules=MAP * ~NOTFOUND",
 )
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 FRAMES = """<body><pre></pre><script>
 const seen = {};
-for (const [name, [path, width]] of Object.entries(%s)) {
+for (const [name, [path, width, scheme]] of Object.entries(%s)) {
   const frame = Object.assign(document.createElement("iframe"), {src: path, width, height: 700});
+  // A framed page takes this for the system's preference.
+  frame.style.colorScheme = scheme ?? "light";
   frame.onload = () => {
     const page = frame.contentDocument, view = frame.contentWindow;
     const all = selector => [...page.querySelectorAll(selector)];
@@ -78,6 +83,7 @@ def pages(tmp_path_factory):
     assert "<title>Learning" in (root / "killed.html").read_text()
     frames = {
         "desk": ["done.html", 1280],
+        "desk, dark": ["done.html", 1280, "dark"],
         "phone": ["done.html", 340],
         "phone, two runs": ["both.html", 340],
         "phone, many labels": ["tuned.html", 340],
@@ -87,13 +93,8 @@ def pages(tmp_path_factory):
     return root / "frames.html"
 
 
-@pytest.fixture(scope="module", params=["light", "dark"])
-def scheme(request):
-    return request.param
-
-
 @pytest.fixture(scope="module")
-def seen(pages, scheme, tmp_path_factory):
+def seen(pages, tmp_path_factory):
     """What the frames held after 90 seconds of the browser's virtual time."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
@@ -101,14 +102,13 @@ def seen(pages, scheme, tmp_path_factory):
     command = [
         *(chromium, *OFFLINE, *(["--no-sandbox"] if os.geteuid() == 0 else [])),
         f"--user-data-dir={tmp_path_factory.mktemp('profile')}",
-        f"--blink-settings=preferredColorScheme={int(scheme == 'light')}",
         *("--allow-file-access-from-files", "--virtual-time-budget=90000", "--dump-dom"),
     ]
     done = subprocess.run([*command, pages.as_uri()], capture_output=True, check=True, timeout=240)
     return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", done.stdout.decode())[1]))
 
 
-@pytest.mark.parametrize("frame", ["desk", "phone", "phone, two runs"])
+@pytest.mark.parametrize("frame", ["desk", "desk, dark", "phone", "phone, two runs"])
 def test_the_page_fits_its_window_with_readable_charts(seen, frame):
     page = seen[frame]
     assert page["headline"] == "Learning and using context"
@@ -124,9 +124,10 @@ def test_a_large_confusion_matrix_fits_a_phone(seen):
     assert (page["overflow"], page["stickingOut"], page["images"]) == (0, 0, 0)
 
 
-def test_colours_follow_the_system(seen, scheme):
-    ink, paper = (max(map(int, re.findall(r"\d+", seen["desk"][k]))) for k in ("ink", "paper"))
-    assert (paper - ink if scheme == "light" else ink - paper) > 180
+@pytest.mark.parametrize("frame", ["desk", "desk, dark"])
+def test_colours_follow_the_system(seen, frame):
+    ink, paper = (max(map(int, re.findall(r"\d+", seen[frame][k]))) for k in ("ink", "paper"))
+    assert (ink - paper if "dark" in frame else paper - ink) > 180
 
 
 def test_markup_in_users_text_is_shown_as_typed(seen):

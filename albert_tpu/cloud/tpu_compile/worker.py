@@ -20,9 +20,12 @@ _SLICES = {
     "v5p": ("v5p:2x2x1", "megacore"),
     "v6e": ("v6e:2x2", "default"),
 }
-# TensorFlow leaves this one operation outside StableHLO. A reshape to the same shape is a copy.
 _COPY = re.compile(r"mhlo\.copy (\S+)(?: \{.*?\})? : (tensor<\w*>)")
-_RESHAPE = r"stablehlo.reshape \1 : (\2) -> \2"
+
+
+def in_stablehlo(program: str) -> str:
+    """TensorFlow leaves one operation outside it, the copy. A reshape to the same shape is one."""
+    return _COPY.sub(r"stablehlo.reshape \1 : (\2) -> \2", program)
 
 
 def _compile(generation: str, program: str) -> dict[str, Any]:
@@ -37,7 +40,7 @@ def _compile(generation: str, program: str) -> dict[str, Any]:
     device: Any = topologies.get_topology_desc(name, "tpu", chip_config_name=cores).devices[0]
     options = compiler.get_compile_options(num_replicas=1, num_partitions=1)
     with mlir.make_ir_context():
-        module = ir.Module.parse(_COPY.sub(_RESHAPE, program))
+        module = ir.Module.parse(in_stablehlo(program))
         try:
             executable = device.client.compile(module, xla_client.DeviceList((device,)), options)
         except jax.errors.JaxRuntimeError as error:

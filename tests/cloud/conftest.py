@@ -1,0 +1,14 @@
+import pytest
+
+from albert_tpu.cloud.launch import wheel
+
+
+@pytest.fixture(scope="session")
+def built_wheel():
+    return wheel.build_wheel()
+
+
+@pytest.fixture
+def same_wheel(monkeypatch, built_wheel):
+    """Every launch would pack the same code again."""
+    monkeypatch.setattr(wheel, "build_wheel", lambda: built_wheel)
