@@ -1,1 +1,1 @@
-"""Planning a run before it takes time or money."""
+"""Plans a run before it takes time or money, and launches it on a Cloud TPU."""

@@ -1,7 +1,7 @@
 """A plan for people to read."""
 
-from albert_tpu.cloud.hardware import TimeNeeds, describe_replica
 from albert_tpu.cloud.planner import Plan
+from albert_tpu.cloud.timing import TimeNeeds
 from albert_tpu.cloud.tpu_compile.compiler import Compiled
 from albert_tpu.optim import scaling
 from albert_tpu.progress import format_bytes, format_duration
@@ -44,8 +44,10 @@ def describe_plan(plan: Plan) -> str:
 
 def _collapse(plan: Plan) -> str:
     answer = "AT RISK as given" if plan.collapse_risk else "no risk found"
-    if plan.token_cosine is None:
+    if plan.token_cosine is None and plan.collapse_risk:
         return f"{answer}: the starting weights overflow"
+    if plan.token_cosine is None:
+        return "not probed, as the run doesn't start from the original's noise"
     return f"{answer}: token cosine starts at {plan.token_cosine:.4f} (limit {COLLAPSED_COSINE})"
 
 
@@ -67,7 +69,7 @@ def _batch(plan: Plan) -> str:
 def _memory(plan: Plan) -> str:
     memory = plan.memory
     answer = (
-        f"{'fits' if plan.fits else 'DOES NOT FIT'} {describe_replica(memory, plan.accelerator)}: "
+        f"{'fits' if plan.fits else 'DOES NOT FIT'} {memory.place(plan.accelerator)}: "
         f"about {format_bytes(memory.estimated_bytes)} of {format_bytes(memory.bytes_per_replica)} "
         f"in {memory.precision}"
     )

@@ -2,35 +2,45 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any
 
-from albert_tpu.cloud import footprint
-from albert_tpu.cloud.footprint import DiskNeeds
-from albert_tpu.cloud.hardware import (
-    BatchLayout,
-    TimeNeeds,
-    plan_hardware,
-    planned_devices,
-    replica_step,
-)
-from albert_tpu.cloud.memory_fit import MemoryFit
-from albert_tpu.cloud.phoneme_workload import phoneme_model_and_flags, phoneme_workload
+from albert_tpu import files
+from albert_tpu.cloud.memory_fit import MemoryFit, ask_compiler, estimate_fit, memory_warning
 from albert_tpu.cloud.recommendation import recommend, training_command
+from albert_tpu.cloud.replica_step import ReplicaStep
 from albert_tpu.cloud.settings import AcceleratorQuestions
+from albert_tpu.cloud.timing import TimeNeeds, time_needs
 from albert_tpu.cloud.tpu_compile.compiler import Compiled, check_compilable
-from albert_tpu.cloud.workload import Workload, open_workload
+from albert_tpu.cloud.workload import Flags, Workload, open_workload, read_phoneme_config
+from albert_tpu.data.pipeline.packing import targets_in_a_row
 from albert_tpu.errors import Faults
-from albert_tpu.model import weights
 from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.training import risks
-from albert_tpu.training.accelerators import Accelerator
+from albert_tpu.training.accelerators import Accelerator, find_accelerator
 from albert_tpu.training.batch_layout import check_ramp, check_train_batch
-from albert_tpu.training.phonemes.choices import is_for_phonemes
-from albert_tpu.training.recipe_settings import Staging
-from albert_tpu.training.settings import Execution, Monitoring, Recipe
+from albert_tpu.training.checkpoint_space import CheckpointSpace, checkpoint_space
+from albert_tpu.training.engines.devices import Devices, open_devices
+from albert_tpu.training.micro_batch import choose_micro_batch
+from albert_tpu.training.phonemes.model import of_equal_cost
+from albert_tpu.training.settings import Execution, PretrainingRun, Recipe
 
 FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchLayout:
+    examples_per_replica: int
+    # As given, or else as training will choose it.
+    micro_batch_size: int
+    micro_batches: int
+
+
+@dataclasses.dataclass(frozen=True)
+class DiskNeeds(CheckpointSpace):
+    # None without records.
+    records_bytes: int | None
+    # By kind of masking.
+    records_bytes_per_billion_tokens: dict[str, int]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +57,7 @@ class Plan:
 
     # For the config and flags as given.
     collapse_risk: bool
-    # None if the starting weights overflow.
+    # None if the starting weights overflow, or are not the original's noise.
     token_cosine: float | None
     fits: bool
     warnings: list[str]
@@ -62,7 +72,7 @@ class Plan:
     memory: MemoryFit
     disk: DiskNeeds
     batch: BatchLayout
-    # None without --accelerator_type.
+    # None without --accelerator_type; the time also if not even one example fits.
     accelerator: Accelerator | None
     time: TimeNeeds | None
     # None without --compile.
@@ -72,51 +82,46 @@ class Plan:
         return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
 
 
-def make_plan(given: Mapping[str, Any]) -> Plan:
+def make_plan(given: Flags) -> Plan:
     """Takes the flags of `plan` by name. A job that doesn't fit is not refused."""
-    is_phonemes = is_for_phonemes(given)
-    if is_phonemes:
-        config, given = phoneme_model_and_flags(given)
-    recipe, execution = Recipe.pick(given), Execution.pick(given)
-    monitoring, questions = Monitoring.pick(given), AcceleratorQuestions.pick(given)
-    staging = Staging.pick(given)
-    batch, devices, faults = recipe.train_batch_size, planned_devices(execution), Faults()
-    with faults.collect():
-        check_train_batch(batch, devices.replicas, execution.micro_batch_size)
-        check_ramp(staging.batch_sizes(batch), devices.replicas)
-    if questions.compile:
-        with faults.collect():
-            check_compilable(devices.accelerator)
-    workload = (
-        phoneme_workload(config, given, faults) if is_phonemes else open_workload(given, faults)
-    )
-    config, records = workload.config, workload.records
+    phoneme_config, given = read_phoneme_config(given)
+    # A plan needs neither of the paths that training does.
+    run = PretrainingRun.pick({"input_file": "", "output_dir": "", **given})
+    questions, devices = AcceleratorQuestions.pick(given), _planned_devices(run.execution)
+    faults = _layout_faults(run, devices, compiles=questions.compile)
+    workload = open_workload(given, phoneme_config, faults)
+    config, records, recipe = workload.config, workload.records, run.recipe
 
-    cosine = starting_token_cosine(config)
-    starts_from_noise = (
-        given.get("init_checkpoint") is None and recipe.initial_weights == "original"
-    )
-    collapse = risks.collapse_warning(config, cosine) if starts_from_noise else None
+    is_noise = run.inputs.init_checkpoint is None and recipe.initial_weights == "original"
+    cosine = starting_token_cosine(config) if is_noise else math.nan
+    collapse = risks.collapse_warning(config, cosine) if is_noise else None
     recommended = recommend(config, given, collapses=bool(collapse))
-    steps = recommended["num_train_steps"]
-    parameters = weights.count_parameters(workload.shapes)
-    disk = footprint.disk_needs(workload, parameters, steps, monitoring, given.get("output_dir"))
-    step = replica_step(workload, recipe, execution, devices)
-    step = dataclasses.replace(step, layer_drop_theta=staging.layer_drop_theta)
-    hardware = plan_hardware(step, devices, questions, steps)
-    flags = {**given, **recommended}
-    if hardware.too_large:
-        flags["micro_batch_size"] = hardware.memory.largest_micro_batch_size or 1
+    steps, flags = recommended["num_train_steps"], {**given, **recommended}
+
+    accelerator = devices.accelerator if questions.accelerator_type else None
+    step = _replica_step(workload, run, devices)
+    fit, compiled, time = estimate_fit(step, devices), None, None
+    if accelerator and questions.compile:
+        fit, compiled = ask_compiler(step, fit, accelerator)
+    # The time and the command are for a micro-batch that fits.
+    fitting_size = min(step.micro_batch_size, fit.largest_micro_batch_size)
+    if too_large := memory_warning(step, fit, accelerator):
+        flags["micro_batch_size"] = fitting_size or 1
+    if accelerator and fitting_size:
+        fitting = dataclasses.replace(step, micro_batch_size=fitting_size)
+        time = time_needs(fitting, accelerator, compiled, steps, questions.price_per_hour)
+
+    disk = _disk_needs(workload, run, steps)
     chosen = {name: value for name, value in given.items() if value != "auto"}
     warnings = [
         collapse,
-        *_recipe_warnings(workload, Recipe.pick({**recommended, **chosen})),
+        *_recipe_warnings(workload, Recipe.pick(recommended | chosen)),
         *workload.examples.warnings(workload.masked_lm_prob),
-        hardware.too_large,
+        too_large,
         disk.warning(),
     ]
     return Plan(
-        train_batch_size=batch,
+        train_batch_size=recipe.train_batch_size,
         learning_rate=recommended["learning_rate"],
         num_train_steps=steps,
         num_warmup_steps=recommended["num_warmup_steps"],
@@ -124,20 +129,73 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         command=training_command(flags, on_tpu=devices.kind == "TPU"),
         collapse_risk=bool(collapse),
         token_cosine=round(cosine, 6) if math.isfinite(cosine) else None,
-        fits=not hardware.too_large,
+        fits=not too_large,
         warnings=[warning for warning in warnings if warning],
-        parameters=parameters,
+        parameters=workload.parameters,
         max_seq_length=workload.examples.max_seq_length,
         max_predictions_per_seq=workload.examples.max_predictions_per_seq,
         masked_share=workload.examples.masking_share,
         training_records=records.num_records if records else None,
-        epochs=steps * batch / records.num_records if records else None,
-        memory=hardware.memory,
+        epochs=steps * recipe.train_batch_size / records.num_records if records else None,
+        memory=fit,
         disk=disk,
-        batch=hardware.batch,
-        accelerator=hardware.accelerator,
-        time=hardware.time,
-        compiled=hardware.compiled,
+        batch=BatchLayout(step.examples, step.micro_batch_size, step.micro_batches),
+        accelerator=accelerator,
+        time=time,
+        compiled=compiled,
+    )
+
+
+def _layout_faults(run: PretrainingRun, devices: Devices, *, compiles: bool) -> Faults:
+    batch, faults = run.recipe.train_batch_size, Faults()
+    with faults.collect():
+        check_train_batch(batch, devices.replicas, run.execution.micro_batch_size)
+        check_ramp(run.staging.batch_sizes(batch), devices.replicas)
+    if compiles:
+        with faults.collect():
+            check_compilable(devices.accelerator)
+    return faults
+
+
+def _planned_devices(execution: Execution) -> Devices:
+    """Those of --accelerator_type, which need not be there, or else this machine's."""
+    if execution.accelerator_type is None:
+        return open_devices(execution)
+    named, precision = find_accelerator(execution.accelerator_type), execution.precision
+    if precision == "auto":
+        precision = "bfloat16" if named.has_bfloat16 else "float32"
+    return Devices("distribute", named.kind, precision, named.replicas, accelerator=named)
+
+
+def _replica_step(workload: Workload, run: PretrainingRun, devices: Devices) -> ReplicaStep:
+    recipe, execution = run.recipe, run.execution
+    config, classes, examples = workload.config, workload.word_classes, workload.examples
+    costed = of_equal_cost(config, classes) if classes else config
+    shape = length, predictions = examples.max_seq_length, examples.max_predictions_per_seq
+    batch_size = recipe.train_batch_size
+    return ReplicaStep(
+        config=costed,
+        length=length,
+        predictions=targets_in_a_row(*shape) if execution.pack else predictions,
+        examples=batch_size // devices.replicas,
+        micro_batch_size=choose_micro_batch(costed, batch_size, shape, execution, devices),
+        packed_fill=examples.fill if execution.pack else None,
+        precision=devices.precision,
+        recompute=execution.recompute,
+        optimizer=recipe.optimizer,
+        has_sentence_task=workload.records is None or workload.records.has_sentence_task,
+        layer_drop_theta=run.staging.layer_drop_theta,
+        phoneme_model=(config, classes) if classes else None,
+    )
+
+
+def _disk_needs(workload: Workload, run: PretrainingRun, steps: int) -> DiskNeeds:
+    records, folder = workload.records, run.inputs.output_dir or None
+    checkpoints = checkpoint_space(workload.parameters, steps, run.monitoring, folder)
+    return DiskNeeds(
+        **dataclasses.asdict(checkpoints),
+        records_bytes=sum(map(files.size, set(records.paths))) if records else None,
+        records_bytes_per_billion_tokens=workload.records_bytes(10**9),
     )
 
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from albert_tpu.cloud.settings import ONLY_FOR_PLANNING
 from albert_tpu.model.config import AlbertConfig
 from albert_tpu.optim import scaling
 from albert_tpu.training import risks
@@ -13,7 +14,6 @@ from albert_tpu.training.pretraining import sizing
 from albert_tpu.training.settings import Recipe
 
 _PLACEHOLDERS = {"input_file": "RECORDS", "output_dir": "RUN"}
-ONLY_FOR_PLANNING = ("vocab_size", "price_per_hour", "compile", "json", "warmup_proportion")
 
 
 def recommend(config: AlbertConfig, given: Mapping[str, Any], *, collapses: bool) -> dict[str, Any]:

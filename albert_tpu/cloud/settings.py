@@ -5,6 +5,9 @@ import dataclasses
 from albert_tpu.errors import Refused
 from albert_tpu.options import Settings, option
 
+# Left out of the training command that a plan prints, which gives its warm-up in steps.
+ONLY_FOR_PLANNING = ("vocab_size", "price_per_hour", "compile", "json", "warmup_proportion")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlanInputs(Settings):

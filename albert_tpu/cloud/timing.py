@@ -4,7 +4,10 @@ Each is taken at the hardware's peak rate, and they are added, as if none overla
 figure here comes from a timed run.
 """
 
+import dataclasses
+
 from albert_tpu.cloud.replica_step import ReplicaStep
+from albert_tpu.cloud.tpu_compile.compiler import Compiled
 from albert_tpu.model import flops, weights
 from albert_tpu.training.accelerators import Accelerator
 
@@ -18,7 +21,38 @@ _LINK_BANDWIDTH = {"TPU": 50e9, "GPU": 25e9}
 _UPDATE_BYTES_PER_PARAMETER = 48
 
 
-def step_seconds(
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TimeNeeds:
+    step_seconds: float
+    total_seconds: float
+    model_flops_utilization: float
+    # In the currency of --price_per_hour; None without it.
+    cost: float | None
+
+
+def time_needs(
+    step: ReplicaStep,
+    accelerator: Accelerator,
+    compiled: Compiled | None,
+    steps: int,
+    price_per_hour: float | None,
+) -> TimeNeeds:
+    if compiled and compiled.flops and compiled.bytes_moved:
+        work = compiled.flops, compiled.bytes_moved
+    else:
+        work = estimated_flops(step), estimated_bytes_moved(step, accelerator)
+    seconds = _step_seconds(step, accelerator, *work)
+    per_example = flops.training_flops_per_example(step.config, step.length, step.predictions)
+    useful = step.examples * per_example * (step.packed_fill or 1)
+    return TimeNeeds(
+        step_seconds=seconds,
+        total_seconds=steps * seconds,
+        model_flops_utilization=useful / seconds / accelerator.peak_flops_per_replica,
+        cost=None if price_per_hour is None else steps * seconds / 3600 * price_per_hour,
+    )
+
+
+def _step_seconds(
     step: ReplicaStep, accelerator: Accelerator, operations: float, bytes_moved: float
 ) -> float:
     rate = accelerator.peak_flops_per_replica

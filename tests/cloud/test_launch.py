@@ -90,7 +90,7 @@ def test_a_run_waits_in_the_queue_shows_its_log_and_deletes_its_tpu(google, laun
     said = launch("--spot").succeeded().stderr
     assert "WAITING_FOR_RESOURCES" in said
     shown = [line for line in said.splitlines() if line.startswith("|")]
-    assert shown == ["| one", "| two é", "| \ufffd[2Jthree"]
+    assert shown == ["| one", "| two é", "| \\x1b[2Jthree"]
     assert "| two é" in (out / "launch.log").read_text()
     [arguments] = google.starts
     assert {"--use_tpu", f"--tpu_name={NAME}", "--num_tpu_cores=32"} <= set(arguments)

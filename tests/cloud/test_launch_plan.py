@@ -2,6 +2,7 @@
 
 import errno
 import getpass
+import io
 import runpy
 import shlex
 import subprocess
@@ -14,7 +15,8 @@ from wheel.wheelfile import WheelFile
 
 from albert_tpu import files
 from albert_tpu.cloud.launch.wheel import wheel_name
-from tests.support import ROOT, run
+from albert_tpu.commands import main
+from tests.support import ROOT, command_line, run
 
 pytestmark = pytest.mark.usefixtures("same_wheel")
 
@@ -57,6 +59,13 @@ def test_the_create_command_and_its_label_stay_as_released(monkeypatch):
         "--labels=albert-tpu-run=763f2a7a43d74c09 --zone=europe-west4-a "
         "--project=my-project --quiet"
     )
+
+
+def test_a_dry_run_prints_to_a_terminal_that_lacks_a_paths_letters(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    flags = FLAGS | {"output_dir": "gs://bucket/é"}
+    assert main(command_line("launch", "--dry_run", "run_pretraining", **flags)) == 0
+    assert b"--output_dir=gs://bucket/\\xe9" in sys.stdout.buffer.getvalue()
 
 
 def test_the_training_command_may_follow_two_dashes():

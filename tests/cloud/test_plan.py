@@ -95,6 +95,18 @@ def test_the_probe_agrees_with_full_width_models(width, layers, deviation, measu
     assert (distance < 1e-3) == (expected < 1e-3)
 
 
+def test_a_start_that_is_not_noise_is_not_probed():
+    flags = {"initializer_range": 0.02, "initial_weights": "local"}
+    answer = plan("xxlarge", **flags)
+    assert (answer["collapse_risk"], answer["token_cosine"]) == (False, None)
+    assert "not probed" in run("plan", albert_config_file="xxlarge", **flags).stdout
+
+
+def test_starting_weights_that_overflow_are_a_risk():
+    outcome = run("plan", albert_config_file="tiny", initializer_range=1e30)
+    assert "AT RISK as given: the starting weights overflow" in outcome.succeeded().stdout
+
+
 def test_the_json_keeps_its_keys():
     answer = plan(train_batch_size=1200)
     assert answer["format_version"] == 1
@@ -117,7 +129,7 @@ def test_a_job_that_does_not_fit_still_gets_its_answer(machine):
     machine(2)
     answer = plan("xxlarge", initializer_range=0.01)
     assert (answer["fits"], answer["memory"]["largest_micro_batch_size"]) == (False, 0)
-    assert warned(answer, "even one example")
+    assert warned(answer, "even one example") and warned(answer, "--recompute")
 
 
 def test_the_largest_micro_batch_is_the_last_that_fits(machine):

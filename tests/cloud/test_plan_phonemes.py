@@ -40,6 +40,15 @@ def test_the_parameters_are_those_that_training_saves(config, trained):
     assert plan(config, word_classes=42)["parameters"] == saved
 
 
+@pytest.mark.slow
+def test_the_command_keeps_the_flags_that_the_records_were_made_with(config, trained):
+    flags = {"input_file": trained / "records"}
+    words = plan(config, **flags)["command"].split()
+    assert "--word_classes=100" in words and "--max_seq_length=32" in words
+    flags |= {"recipe": "plbert", "albert_config_file": config}
+    run("plan", max_seq_length=16, **flags).refused("--max_seq_length is 16", "made with 32")
+
+
 def test_a_preset_is_planned_with_the_published_symbols_until_there_are_records():
     # Each symbol has an embedding of 128, and 128 weights and a bias in its head.
     assert plan("tiny", vocab_size=179)["parameters"] - plan("tiny")["parameters"] == 257
@@ -50,3 +59,6 @@ def test_bad_flags_are_refused(tmp_path):
     run("plan", input_file=tmp_path, **flags).refused("holds no phoneme records")
     run("plan", max_seq_length=1024, **flags).refused("1024", "512")
     run("plan", max_predictions_per_seq=9, **flags).refused("no use for")
+    run("plan", output_dir=__file__, **flags).refused("can't be a folder")
+    flags["albert_config_file"] = write_config(tmp_path)
+    run("plan", vocab_size=200, **flags).refused("--vocab_size is 200", "300")

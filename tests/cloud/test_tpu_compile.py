@@ -35,14 +35,10 @@ def without_network():
 @pytest.fixture
 def compiler_process(monkeypatch):
     """Takes Python source to run in the compiler's place. It finds its file in `answer`."""
-    real_popen = subprocess.Popen
 
     def replace(source):
-        def popen(command, **options):
-            start = "import json, os, sys; answer = sys.argv[1]\n"
-            return real_popen([sys.executable, "-c", start + source, command[-1]], **options)
-
-        monkeypatch.setattr(subprocess, "Popen", popen)
+        start = "import json, os, sys; answer = sys.argv[-1]\n"
+        monkeypatch.setattr(compiler, "_WORKER", (sys.executable, "-c", start + source))
 
     monkeypatch.setattr(compiler, "_PACKAGES", ())
     monkeypatch.setattr(compiler, "lower", lambda step: "")

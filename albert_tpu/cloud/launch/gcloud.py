@@ -4,7 +4,7 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 
-from albert_tpu.cloud.launch.plan import Plan
+from albert_tpu.cloud.launch.plan import LaunchPlan
 
 LABEL = "albert-tpu-run"
 ACCESS_TOKEN = ("gcloud", "auth", "print-access-token", "--quiet")
@@ -19,7 +19,7 @@ class GcloudError(Exception):
 
 
 class Commands:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LaunchPlan) -> None:
         self._plan, self._settings, self._name = plan, plan.settings, plan.settings.tpu_name
 
     def _tpus(self, queued: bool, *words: str) -> list[str]:
@@ -67,17 +67,7 @@ def run(
     except subprocess.TimeoutExpired:
         raise GcloudError(f"gcloud gave no answer in {limit_secs:.0f} s") from None
     if done.returncode:
-        lines = as_text(done.stderr or done.stdout).strip().splitlines()[-_ERROR_LINES:]
-        raise GcloudError("\n".join(lines) or f"gcloud ended with status {done.returncode}")
+        said = (done.stderr or done.stdout).decode(errors="replace").strip()
+        end = "\n".join(said.splitlines()[-_ERROR_LINES:])
+        raise GcloudError(end or f"gcloud ended with status {done.returncode}")
     return done.stdout
-
-
-def as_text(output: bytes) -> str:
-    """Another machine's output, without the characters that would command a terminal."""
-    text = output.decode(errors="replace").replace("\r", "")
-    return text.translate(_WITHOUT_CONTROLS)
-
-
-_WITHOUT_CONTROLS = {
-    code: "\ufffd" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"
-}

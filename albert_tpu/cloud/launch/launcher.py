@@ -13,13 +13,13 @@ from albert_tpu import files
 from albert_tpu.cloud.launch import gcloud, health
 from albert_tpu.cloud.launch.checks import is_reachable_here
 from albert_tpu.cloud.launch.gcloud import GcloudError
-from albert_tpu.cloud.launch.plan import Plan, make_plan
+from albert_tpu.cloud.launch.plan import LaunchPlan, plan_launch
 from albert_tpu.cloud.launch.remote_job import JobState, RemoteJob, latest_step
 from albert_tpu.cloud.launch.rental import Rental
 from albert_tpu.cloud.launch.settings import LaunchSettings, TrainingCommand
 from albert_tpu.cloud.launch.waiting import Patience, Setback
 from albert_tpu.errors import AlbertError, Faults, GuardStop, Interrupted, Refused
-from albert_tpu.progress import log, log_to_file
+from albert_tpu.progress import log, log_to_file, show
 
 _LOG_NAME = "launch.log"
 # Starting the job again would only repeat these.
@@ -30,9 +30,9 @@ def launch(settings: LaunchSettings, command: TrainingCommand) -> None:
     faults = Faults()
     if not settings.dry_run:
         _check_tools(faults)
-    plan = make_plan(settings, command, faults)
+    plan = plan_launch(settings, command, faults)
     if settings.dry_run:
-        print(_describe(plan))
+        show(_describe(plan))
         return
     with log_to_file(os.path.join(plan.output_dir, _LOG_NAME), held=True) as start_log:
         can_log = is_reachable_here(plan.output_dir, settings)
@@ -46,7 +46,7 @@ def _check_tools(faults: Faults) -> None:
         faults.add("cloud-tpu-client is missing. Install albert-tpu with its `tpu` extra.")
 
 
-def _describe(plan: Plan) -> str:
+def _describe(plan: LaunchPlan) -> str:
     commands, job = gcloud.Commands(plan), RemoteJob(plan)
     steps = {
         "Look for the TPU, now and at every poll": [
@@ -86,7 +86,7 @@ def _signals_as_ctrl_c() -> Iterator[None]:
 
 
 class _Launcher:
-    def __init__(self, plan: Plan, on_running: Callable[[], None]) -> None:
+    def __init__(self, plan: LaunchPlan, on_running: Callable[[], None]) -> None:
         self._plan, self._on_running = plan, on_running
         self._rental, self._job = Rental(plan), RemoteJob(plan)
         self._job_may_run = False

@@ -17,7 +17,7 @@ from albert_tpu.training.accelerators import Accelerator
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class LaunchPlan:
     settings: LaunchSettings
     accelerator: Accelerator
     software: Software
@@ -46,7 +46,7 @@ def _short_hash(*texts: str) -> str:
     return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()[:16]
 
 
-def make_plan(settings: LaunchSettings, command: TrainingCommand, faults: Faults) -> Plan:
+def plan_launch(settings: LaunchSettings, command: TrainingCommand, faults: Faults) -> LaunchPlan:
     accelerator, software = check_launch(settings, command, faults)
     flags = dict(command.flags)
     luggage = {wheel.wheel_name(): wheel.build_wheel()}
@@ -68,7 +68,7 @@ def make_plan(settings: LaunchSettings, command: TrainingCommand, faults: Faults
     if settings.mounts:
         flags["shared_mounts"] = settings.shared_mounts
     arguments = [command.name, *(_as_argument(name, value) for name, value in flags.items())]
-    return Plan(settings, accelerator, software, flags["output_dir"], arguments, luggage)
+    return LaunchPlan(settings, accelerator, software, flags["output_dir"], arguments, luggage)
 
 
 def _as_argument(name: str, value: object) -> str:

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from albert_tpu.cloud.launch import gcloud
-from albert_tpu.cloud.launch.plan import Plan
+from albert_tpu.cloud.launch.plan import LaunchPlan
 from albert_tpu.cloud.launch.software import PYTHON
 from albert_tpu.progress import log
 
@@ -38,7 +38,7 @@ def latest_step(names: Iterable[str]) -> int:
 
 
 class RemoteJob:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LaunchPlan) -> None:
         self._plan, self._commands = plan, gcloud.Commands(plan)
         self._log_offset = 0
         # Of an output folder on a mount, which this machine may not have.
@@ -95,7 +95,7 @@ class RemoteJob:
         if not (report := _REPORT.search(output)):
             self._log_offset = 0
             return JobState()
-        run_id, job_id, state, size, saved = map(gcloud.as_text, report.groups())
+        run_id, job_id, state, size, saved = (g.decode(errors="replace") for g in report.groups())
         self.saved_step = max(self.saved_step, latest_step(saved.split()))
         if run_id == self._plan.run_id:
             self._show(output[report.end() :], int(size), is_complete=state != "running")
@@ -109,7 +109,7 @@ class RemoteJob:
             log.info("(%d earlier bytes of the job's log are left out.)", skipped)
         end = len(text) if is_complete else text.rfind(b"\n") + 1
         self._log_offset = log_size - (len(text) - end)
-        for line in gcloud.as_text(text[:end]).splitlines():
+        for line in text[:end].decode(errors="replace").splitlines():
             log.info("| %s", line)
 
     def send_signal(self, name: str) -> None:

@@ -7,7 +7,7 @@ import time
 
 from albert_tpu.cloud.launch import gcloud, health
 from albert_tpu.cloud.launch.gcloud import GcloudError
-from albert_tpu.cloud.launch.plan import Plan
+from albert_tpu.cloud.launch.plan import LaunchPlan
 from albert_tpu.cloud.launch.sighting import Sighting, look
 from albert_tpu.cloud.launch.waiting import Patience, Setback
 from albert_tpu.errors import AlbertError, Interrupted, Refused
@@ -17,7 +17,7 @@ _NO_CAPACITY = re.compile(r"no more capacity|insufficient capacity|stockout", re
 
 
 class Rental:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LaunchPlan) -> None:
         self._plan, self._settings, self._name = plan, plan.settings, plan.settings.tpu_name
         self._commands = gcloud.Commands(plan)
         self._health = health.HealthWatch(plan.settings)

@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,11 @@ from albert_tpu.cloud.replica_step import ReplicaStep
 from albert_tpu.cloud.tpu_compile import worker
 from albert_tpu.cloud.tpu_compile.lowering import lower
 from albert_tpu.errors import AlbertError, Refused
-from albert_tpu.progress import StatusLine, format_duration, log
+from albert_tpu.progress import log
 from albert_tpu.training.accelerators import Accelerator
 
 _PACKAGES = ("jax", "libtpu")
+_WORKER = (sys.executable, "-m", worker.__name__)
 _OFFLINE = {
     # Without these three, libtpu asks Google Cloud's metadata server what machine it is on.
     "TPU_SKIP_MDS_QUERY": "1",
@@ -65,7 +65,7 @@ def compile_step(step: ReplicaStep, accelerator: Accelerator) -> Compiled:
             f"--compile takes models of up to {_MAX_DEPTH} blocks, and this has {depth}. Leave the "
             "flag out for an estimate."
         )
-    log.info("Compiling the step for a TPU %s.", accelerator.generation)
+    log.info("Compiling for a TPU %s. A preset takes 1 to 4 minutes.", accelerator.generation)
     answer = _run_worker(accelerator.generation, lower(step))
     if "error" in answer:
         return _out_of_memory(answer["error"])
@@ -76,34 +76,22 @@ def compile_step(step: ReplicaStep, accelerator: Accelerator) -> Compiled:
 
 def _run_worker(generation: str, program: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        source, answer, output = (Path(folder, name) for name in ("step", "answer", "output"))
+        source, answer = Path(folder, "step"), Path(folder, "answer")
         source.write_text(program, "utf-8")
-        command = [sys.executable, "-m", worker.__name__, generation, str(source), str(answer)]
-        environment = os.environ | _OFFLINE | {"TPU_LOG_DIR": folder}
-        with output.open("wb") as sink:
-            process = subprocess.Popen(command, env=environment, stdout=sink, stderr=sink)
-        try:
-            _wait(process)
-        finally:
-            process.kill()
-            process.wait()
+        done = subprocess.run(
+            [*_WORKER, generation, str(source), str(answer)],
+            env=os.environ | _OFFLINE | {"TPU_LOG_DIR": folder},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        )
         if not answer.exists():
-            last_line = output.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+            last_line = done.stdout.strip().rpartition("\n")[2]
             raise AlbertError(
-                f"The TPU compiler ended with status {process.returncode}: {last_line[:300]}\n"
+                f"The TPU compiler ended with status {done.returncode}: {last_line[:300]}\n"
                 "It needs a few GB of memory, and the JAX that the `compile` extra pins."
             )
         return dict(json.loads(answer.read_text()))
-
-
-def _wait(process: subprocess.Popen[bytes]) -> None:
-    started, status = time.monotonic(), StatusLine()
-    while process.poll() is None:
-        time.sleep(0.2)
-        if (elapsed := time.monotonic() - started) > 5:
-            status.show(
-                f"Compiling: {format_duration(elapsed)} so far; a preset takes 1 to 4 minutes"
-            )
 
 
 def _out_of_memory(error: str) -> Compiled:
