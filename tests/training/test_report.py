@@ -157,6 +157,13 @@ def test_torn_and_odd_lines_change_nothing(tmp_path):
     assert actual.text["verdicts"] == expected.text["verdicts"]
 
 
+def test_logs_that_an_editor_saved_give_the_same_page(tmp_path):
+    clean, saved = (write_run(tmp_path / name, lines(400)) for name in ("clean", "saved"))
+    for path in saved.iterdir():
+        path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    assert report(saved).elements["masked_lm_loss"] == report(clean).elements["masked_lm_loss"]
+
+
 @pytest.mark.parametrize("value", [0, 1e-45, 3e38, -1])
 @pytest.mark.parametrize("count", [1, 3])
 def test_level_curves_of_any_size_are_drawn_inside_the_plot(value, count, tmp_path):
@@ -260,9 +267,9 @@ def test_a_real_run(base_records, tmp_path):
 
 @pytest.mark.slow
 def test_the_reference_is_drawn_beside_tiny_only(tmp_path, monkeypatch):
-    monkeypatch.setattr(reference, "PATH", tmp_path / "reference.json")
     tiny = write_run(tmp_path / "tiny", lines(1000), vocab_size=777)
-    assert "reference" not in report(tiny).text
+    assert report(tiny).drawn("masked_lm_loss", "reference")
+    monkeypatch.setattr(reference, "PATH", tmp_path / "reference.json")
 
     def make_from(folder):
         flags = [folder, "--corpus=Old speeches", f"--output_file={reference.PATH}"]

@@ -97,7 +97,7 @@ def read_curves(path: str) -> dict[str, Curve]:
 def _rows(lines: Iterable[bytes]) -> Iterator[Row]:
     for line in lines:
         with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(row := json.loads(line.decode().lstrip("\ufeff")), dict):
+            if isinstance(row := json.loads(line), dict):
                 yield row
 
 

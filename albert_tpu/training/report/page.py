@@ -15,9 +15,8 @@ from albert_tpu.errors import Refused
 from albert_tpu.training import run_files
 from albert_tpu.training.report import reference, tables, verdict
 from albert_tpu.training.report.charts import Canvas, colour
-from albert_tpu.training.report.confusion import Matrix, lay_out
-from albert_tpu.training.report.learning import Verdict
 from albert_tpu.training.report.panels import charted_panels
+from albert_tpu.training.report.pretraining_verdicts import Verdict
 from albert_tpu.training.report.run_logs import RunLogs, find_runs, read_run
 
 _RELOAD_SECS = 60
@@ -36,7 +35,7 @@ class _Card:
     # For a live run: when the browser should show `if_silent`, as a killed run can't say so.
     silent_after: float | None
     if_silent: Verdict
-    matrix: Matrix | None
+    matrix: tables.Matrix | None
 
 
 def write_report(run_dirs: Sequence[str], path: str | None = None) -> str:
@@ -103,17 +102,20 @@ def _render(runs: Sequence[RunLogs], now: float) -> str:
 
 
 def _card(run: RunLogs, name: str, index: int, now: float) -> _Card:
-    silent_after = verdict.silent_after(run) if verdict.is_live(run, now) else None
-    current, if_silent = verdict.judge(run, now), verdict.judge(run, math.inf)
-    state = ["running"] if silent_after else []
-    if run.ending and run.ending.kind == "finished":
-        state = ["finished"]
-    progress = " · ".join([*_progress(run), *state])
-    matrix = lay_out(run.outcome.confusion) if run.outcome and run.outcome.confusion else None
-    return _Card(run, name, colour(index), current, progress, silent_after, if_silent, matrix)
+    is_live, confusion = verdict.is_live(run, now), run.outcome and run.outcome.confusion
+    return _Card(
+        run=run,
+        name=name,
+        colour=colour(index),
+        verdict=verdict.judge(run, now),
+        progress=_progress(run, is_live=is_live),
+        silent_after=verdict.silent_after(run) if is_live else None,
+        if_silent=verdict.judge(run, math.inf),
+        matrix=tables.confusion_matrix(confusion) if confusion else None,
+    )
 
 
-def _progress(run: RunLogs) -> list[str]:
+def _progress(run: RunLogs, *, is_live: bool) -> str:
     total = run.number("num_train_steps")
     parts = [f"step {run.step:,}" + (f" of {total:,.0f}" if total > 0 else "")]
     if run.outcome and (task := run.settings.get("task")):
@@ -122,7 +124,9 @@ def _progress(run: RunLogs) -> list[str]:
         parts.append(f"{epochs.values[-1]:,.2f} epochs")
     if (skipped := run.curve("skipped_steps")) and skipped.values[-1]:
         parts.append(f"{skipped.values[-1]:,.0f} skipped")
-    return parts
+    if is_live or run.is_finished:
+        parts.append("running" if is_live else "finished")
+    return " · ".join(parts)
 
 
 def _short_names(folders: Sequence[str]) -> list[str]:

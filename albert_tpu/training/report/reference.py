@@ -41,9 +41,7 @@ def is_tiny(run: RunLogs) -> bool:
     return not run.outcome and all(run.settings.get(key) == _tiny_config()[key] for key in _SHAPE)
 
 
-def read_reference() -> Reference | None:
-    if not PATH.exists():
-        return None
+def read_reference() -> Reference:
     content = files.read_versioned_json(str(PATH), FORMAT_VERSION)
     curves = {key: Curve(*np.array(pair, np.float64)) for key, pair in content["curves"].items()}
     return Reference(content["corpus"], content["settings"], curves)

@@ -7,17 +7,21 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
+
 from albert_tpu import files
 from albert_tpu.errors import Faults, Refused
 from albert_tpu.training import run_files
 from albert_tpu.training.logs import json_lines
 from albert_tpu.training.report.curves import Curve, as_number, read_curves
-from albert_tpu.training.report.outcome import Outcome, read_outcome
 
 _SIGNS_OF_A_RUN = (run_files.SETTINGS, run_files.METRICS, run_files.EVENTS)
 _SECTIONS = ("recipe", "settings", "facts", "versions")
 _ENDINGS = ("stop", "interrupted", "failed", "finished")
-MAX_RUNS = 100
+_MOST_RUNS = 100
+_LONGEST_LABEL = 100
+_MOST_EXAMPLES = 10**12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +31,25 @@ class Event:
     message: str
     # Seconds since 1970; 0 if unknown.
     time: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Confusion:
+    step: int
+    labels: Sequence[str]
+    # [true labels, predicted labels], not all 0.
+    counts: npt.NDArray[np.int64]
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """What a fine-tuning run has kept of its best step."""
+
+    measure: str
+    # Both are NaN before the first evaluation.
+    best_step: float
+    best_score: float
+    confusion: Confusion | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,9 +76,8 @@ class RunLogs:
         """The score that picks a fine-tuning run's best checkpoint; otherwise empty."""
         if not self.outcome:
             return ""
-        return (self.outcome.measure or str(self.settings.get("best_by") or "")).removeprefix(
-            "eval_"
-        )
+        name = self.outcome.measure or str(self.settings.get("best_by") or "")
+        return name.removeprefix("eval_")
 
     @property
     def step(self) -> int:
@@ -70,6 +92,10 @@ class RunLogs:
             if event.kind == "start" or event.kind in _ENDINGS:
                 return None if event.kind == "start" else event
         return None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.ending is not None and self.ending.kind == "finished"
 
 
 def find_runs(entries: Sequence[str]) -> list[str]:
@@ -86,8 +112,8 @@ def find_runs(entries: Sequence[str]) -> list[str]:
         for match in matches:
             found[match.rstrip("/") if files.is_url(match) else os.path.abspath(match)] = None
     faults.refuse_if_any()
-    if not 0 < len(found) <= MAX_RUNS:
-        raise Refused(f"--run_dir names {len(found)} runs. Name from 1 to {MAX_RUNS}.")
+    if not 0 < len(found) <= _MOST_RUNS:
+        raise Refused(f"--run_dir names {len(found)} runs. Name from 1 to {_MOST_RUNS}.")
     return list(found)
 
 
@@ -99,7 +125,7 @@ def read_run(folder: str) -> RunLogs:
     settings, events = _read_settings(folder), _read_events(folder)
     curves = read_curves(os.path.join(folder, run_files.METRICS))
     heard_at = max([_written_at(folder), *(event.time for event in events)])
-    return RunLogs(folder, curves, events, settings, heard_at, read_outcome(folder))
+    return RunLogs(folder, curves, events, settings, heard_at, _read_outcome(folder))
 
 
 def _read_settings(folder: str) -> dict[str, Any]:
@@ -138,3 +164,38 @@ def _written_at(folder: str) -> float:
         return 0.0
     paths = (os.path.join(folder, name) for name in (*_SIGNS_OF_A_RUN, run_files.LOG))
     return max((os.path.getmtime(path) for path in paths if os.path.exists(path)), default=0.0)
+
+
+def _read_outcome(folder: str) -> Outcome | None:
+    """None for a run that doesn't fine-tune. A missing or damaged file says nothing."""
+    if not files.exists(os.path.join(folder, run_files.TASK)):
+        return None
+    best = _read_if_sound(folder, run_files.BEST)
+    return Outcome(
+        str(best.get("measure") or ""),
+        as_number(best.get("step")),
+        as_number(best.get("score")),
+        _confusion(_read_if_sound(folder, run_files.CONFUSION)),
+    )
+
+
+def _read_if_sound(folder: str, name: str) -> dict[str, Any]:
+    try:
+        return files.read_versioned_json(os.path.join(folder, name), run_files.FORMAT_VERSION)
+    except (OSError, Refused):
+        return {}
+
+
+def _confusion(stored: dict[str, Any]) -> Confusion | None:
+    try:
+        step, counts = int(stored["step"]), np.array(stored["counts"], np.int64)
+        labels = [_shortened(str(label)) for label in stored["labels"]]
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    is_whole = counts.shape == (len(labels), len(labels)) and counts.any()
+    is_sound = is_whole and counts.min() >= 0 and counts.max() < _MOST_EXAMPLES
+    return Confusion(step, labels, counts) if is_sound else None
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…"

@@ -1,4 +1,4 @@
-"""The page's tables: the latest scores, the events and the settings."""
+"""The page's tables: the latest scores, the events, the settings and the confusion matrix."""
 
 import dataclasses
 import json
@@ -6,11 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from albert_tpu.training.report.curves import Curve
 from albert_tpu.training.report.panels import tabled_panels
-from albert_tpu.training.report.run_logs import Event, RunLogs
+from albert_tpu.training.report.run_logs import Confusion, Event, RunLogs
 
 _MOST_EVENTS = 100
+_MOST_ROWS = 18
+_MOST_MISTAKES = 10
+# Beyond this many characters, the columns' labels stand upright.
+_HEADING_CHARACTERS = 36
 _MINOR_KINDS = ("skip", "start", "notice", "interrupted")
 _ABSENT = "–"
 _TASK_SETTINGS = ("task", "init_checkpoint", "training_records", "held_out_records", "random_seed")
@@ -74,3 +80,50 @@ def _as_text(value: Any) -> str:
     if value is None:
         return _ABSENT
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class MatrixRow:
+    label: str
+    counts: Sequence[int]
+    right: int
+    is_pool: bool = False
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts)
+
+
+@dataclasses.dataclass(frozen=True)
+class Matrix:
+    step: int
+    rows: Sequence[MatrixRow]
+    # How many labels share the last row and column.
+    pooled: int
+    # The true label, the predicted one and how often, over all labels.
+    mistakes: Sequence[tuple[str, str, int]]
+
+    @property
+    def is_crowded(self) -> bool:
+        return sum(len(row.label) for row in self.rows) > _HEADING_CHARACTERS
+
+
+def confusion_matrix(confusion: Confusion) -> Matrix:
+    """Of many labels, those with the fewest mistakes are pooled, so that it stays readable."""
+    labels, counts = confusion.labels, confusion.counts
+    right = counts.diagonal()
+    wrong = counts - np.diag(right)
+    by_trouble = np.lexsort((-right, -wrong.sum(axis=0) - wrong.sum(axis=1)))
+    room = len(labels) if len(labels) <= _MOST_ROWS else _MOST_ROWS - 1
+    shown, rest = np.sort(by_trouble[:room]), by_trouble[room:]
+    columns = counts[:, shown]
+    if len(rest):
+        columns = np.column_stack([columns, counts[:, rest].sum(axis=1)])
+    rows = [MatrixRow(labels[at], columns[at].tolist(), int(right[at])) for at in shown]
+    if len(rest):
+        pool = columns[rest].sum(axis=0).tolist()
+        rows.append(MatrixRow(f"{len(rest):,} others", pool, int(right[rest].sum()), is_pool=True))
+    pairs = np.argwhere(wrong)
+    worst = pairs[np.argsort(-wrong[wrong > 0], kind="stable")[:_MOST_MISTAKES]]
+    mistakes = [(labels[true], labels[given], int(wrong[true, given])) for true, given in worst]
+    return Matrix(confusion.step, rows, len(rest), mistakes if len(labels) > 2 else [])

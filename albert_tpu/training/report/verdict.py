@@ -4,9 +4,9 @@ import dataclasses
 import datetime
 
 from albert_tpu.training import run_files
-from albert_tpu.training.report.learning import Verdict, judge_learning
+from albert_tpu.training.report.fine_tuning_verdicts import judge_fine_tuning
+from albert_tpu.training.report.pretraining_verdicts import Verdict, judge_pretraining
 from albert_tpu.training.report.run_logs import RunLogs
-from albert_tpu.training.report.task_learning import judge_task
 
 _LEAST_SILENCE_SECS = 30 * 60
 # The watchdog allows a first step this long, since it also compiles.
@@ -40,9 +40,9 @@ def is_live(run: RunLogs, now: float) -> bool:
 
 
 def judge(run: RunLogs, now: float) -> Verdict:
-    learning = judge_task(run, run.outcome) if run.outcome else judge_learning(run)
+    learning = judge_fine_tuning(run, run.outcome) if run.outcome else judge_pretraining(run)
     learning, ending = _with_rollbacks(run, learning), run.ending
-    if is_live(run, now) or (ending and ending.kind == "finished"):
+    if is_live(run, now) or run.is_finished:
         return learning
     if ending is None:
         since = f" since {when}" if (when := format_time(run.heard_at)) else ""

@@ -2,10 +2,9 @@
 
 import math
 
-from albert_tpu.training.report.learning import Verdict, is_finished, lower_rate, skipping
-from albert_tpu.training.report.outcome import Confusion, Outcome
 from albert_tpu.training.report.panels import score_panel
-from albert_tpu.training.report.run_logs import RunLogs
+from albert_tpu.training.report.pretraining_verdicts import Verdict, lower_rate, skipping
+from albert_tpu.training.report.run_logs import Confusion, Outcome, RunLogs
 
 _STANDARD_ERRORS = 2
 _HELD_OUT_RISE = 1.2
@@ -15,7 +14,7 @@ _CORRELATIONS = ("pearson", "spearman")
 _USE_IT = "Use the model: this folder works as --init_checkpoint for `predict` and `export`."
 
 
-def judge_task(run: RunLogs, outcome: Outcome) -> Verdict:
+def judge_fine_tuning(run: RunLogs, outcome: Outcome) -> Verdict:
     """The gravest finding wins."""
     if skips := skipping(run):
         return skips
@@ -37,18 +36,18 @@ def _best_in_words(run: RunLogs, outcome: Outcome) -> str:
 
 
 def _good(run: RunLogs, headline: str, evidence: str) -> Verdict:
-    return Verdict("good", headline, evidence, _USE_IT if is_finished(run) else "Let it run.")
+    return Verdict("good", headline, evidence, _USE_IT if run.is_finished else "Let it run.")
 
 
 def _poor(run: RunLogs, headline: str, evidence: str) -> Verdict:
     """In the first half of a run, that is no more than a slow start."""
-    if not is_finished(run) and not run.step >= run.number("num_train_steps") / 2:
+    if not run.is_finished and not run.step >= run.number("num_train_steps") / 2:
         return Verdict("wait", "Too early to tell", evidence, "Let it run.")
     advice = (
         "Check the labels, and that --init_checkpoint is a pretrained model. Then start again in "
         f"a new --output_dir with more steps, {lower_rate(run)} or another --random_seed."
     )
-    if is_finished(run):
+    if run.is_finished:
         return Verdict("bad", headline, evidence, advice)
     return Verdict("warn", headline, evidence, f"It may still improve. If not: {advice}")
 
@@ -73,7 +72,7 @@ def _against_commonest(run: RunLogs, outcome: Outcome, confusion: Confusion) -> 
         evidence += f" {_best_in_words(run, outcome)}"
     if accuracy > share + _STANDARD_ERRORS * math.sqrt(share * (1 - share) / total):
         return _good(run, "Better than guessing the commonest label", evidence)
-    if accuracy > share and is_finished(run):
+    if accuracy > share and run.is_finished:
         advice = "Luck could give that lead. Score more examples, or train for longer."
         return Verdict("warn", "Not clearly better than guessing", evidence, advice)
     return _poor(run, "Not clearly better than guessing", evidence)
@@ -90,9 +89,9 @@ def _against_chance(run: RunLogs, outcome: Outcome) -> Verdict:
 def _by_training_loss(run: RunLogs, outcome: Outcome) -> Verdict:
     losses, best = run.curve("loss"), _best_in_words(run, outcome)
     if len(losses) < 2:
-        if best and is_finished(run):
+        if best and run.is_finished:
             return _good(run, "Scored", best)
-        advice = "Train for more steps." if is_finished(run) else "Let it run."
+        advice = "Train for more steps." if run.is_finished else "Let it run."
         return Verdict("wait", "Too early to tell", f"Too few steps are logged. {best}", advice)
     first, last = losses.averaged(_STRETCHES).values[[0, -1]]
     evidence = f"The training loss has gone from {first:.3g} to {last:.3g}. {best}"
@@ -100,7 +99,7 @@ def _by_training_loss(run: RunLogs, outcome: Outcome) -> Verdict:
         return _poor(run, "The loss is not falling", evidence)
     if best:
         return _good(run, "Learning the task", evidence)
-    if not is_finished(run):
+    if not run.is_finished:
         return _good(run, "Learning its training examples", evidence)
     advice = "It may only know them by heart: score it on labelled examples that it hasn't seen."
     return Verdict("warn", "Trained, but not scored", evidence, advice)

@@ -1,4 +1,4 @@
-"""Reads a run's curves for whether it is learning, in plain words."""
+"""Reads a pretraining run's curves for whether it is learning, in plain words."""
 
 import dataclasses
 import math
@@ -7,13 +7,13 @@ from typing import Literal
 from albert_tpu.optim.scaling import initializer_range_for
 from albert_tpu.training.report.run_logs import RunLogs
 from albert_tpu.training.risks import CLEAR_CONTEXT_GAIN, COLLAPSED_COSINE
+from albert_tpu.training.settings import GuardSettings
 
 _COLLAPSE_STEPS = 150
 _NEAR_ENTROPY_NATS = 0.15
 _RISE_NATS = 0.5
 _HELD_OUT_RISE_NATS = 0.05
 _BY_HEART_GAIN = 0.5
-_DEFAULT_PATIENCE_STEPS = 10_000
 _OTHER_BUDGETS = ("num_train_hours", "num_train_tokens", "num_train_epochs")
 
 
@@ -25,7 +25,7 @@ class Verdict:
     advice: str
 
 
-def judge_learning(run: RunLogs) -> Verdict:
+def judge_pretraining(run: RunLogs) -> Verdict:
     """The gravest finding wins."""
     trouble = skipping(run) or _collapsed(run) or _risen(run) or _overfitting(run)
     return trouble or _learning(run) or _flat(run) or _too_early(run)
@@ -50,15 +50,11 @@ def _warm_step(run: RunLogs) -> float:
 
 
 def _patience_step(run: RunLogs) -> float:
-    return _warm_step(run) + run.number("stall_patience_steps", _DEFAULT_PATIENCE_STEPS)
+    return _warm_step(run) + run.number("stall_patience_steps", GuardSettings.stall_patience_steps)
 
 
 def _budget_flag(run: RunLogs) -> str:
     return "--" + next((name for name in _OTHER_BUDGETS if run.number(name) > 0), "num_train_steps")
-
-
-def is_finished(run: RunLogs) -> bool:
-    return run.ending is not None and run.ending.kind == "finished"
 
 
 def _loss_in_words(run: RunLogs) -> str:
@@ -108,7 +104,7 @@ def _collapsed(run: RunLogs) -> Verdict | None:
     cosine = run.curve("token_cosine").mean_before(run.step, _COLLAPSE_STEPS)
     if run.step < _COLLAPSE_STEPS or not cosine > COLLAPSED_COSINE:
         return None
-    is_warming = run.step < _warm_step(run) and not is_finished(run)
+    is_warming = run.step < _warm_step(run) and not run.is_finished
     return Verdict(
         "warn" if is_warming else "bad",
         "Collapsed",
@@ -199,7 +195,7 @@ def _learning(run: RunLogs) -> Verdict | None:
     )
     evidence = f"On hidden tokens it beats token frequencies by {figures}. {_loss_in_words(run)}"
     advice = "Let it run."
-    if is_finished(run):
+    if run.is_finished:
         advice = (
             "Use the model: this folder works as --init_checkpoint. To go on, raise "
             f"{_budget_flag(run)}."
@@ -212,7 +208,7 @@ def _learning(run: RunLogs) -> Verdict | None:
 def _flat(run: RunLogs) -> Verdict | None:
     gain, is_overdue = _gain(run), run.step >= _patience_step(run)
     excess = _recent(run, "masked_lm_loss") - _recent(run, "unigram_entropy")
-    if math.isnan(gain) or not (is_overdue or (is_finished(run) and excess < _NEAR_ENTROPY_NATS)):
+    if math.isnan(gain) or not (is_overdue or (run.is_finished and excess < _NEAR_ENTROPY_NATS)):
         return None
     if not is_overdue:
         advice = (
@@ -245,7 +241,7 @@ def _too_early(run: RunLogs) -> Verdict:
             f"The model doesn't use context yet (context gain {gain:.2f}), which is normal in the "
             "first thousands of steps."
         )
-    if is_finished(run):
+    if run.is_finished:
         advice = f"Raise {_budget_flag(run)}, and run the same command to go on."
     elif run.step < _patience_step(run) < run.number("num_train_steps"):
         advice = f"Let it run. The gain should have risen by step {_patience_step(run):,.0f}."
