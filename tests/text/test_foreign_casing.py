@@ -124,7 +124,6 @@ def test_other_programs_files_beside_a_vocabulary_are_passed_over(vocab_txt, tmp
     assert spelled(vocab_txt(CASED)) == "Café"
 
 
-@pytest.mark.tensorflow
 @pytest.mark.parametrize(
     ("flags", "expected"), [({}, "Café"), ({"do_lower_case": True, "keep_accents": False}, "cafe")]
 )

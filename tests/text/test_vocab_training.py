@@ -90,7 +90,6 @@ def test_compatibility_characters_keep_their_meaning(train, flags):
     assert tokenizer.decode(tokenizer.encode(thai)) == expected
 
 
-@pytest.mark.tensorflow
 def test_joined_words_keep_their_joiners_and_are_masked_whole(train, tmp_path):
     persian, sinhala = "\u0645\u06cc\u200c\u0631\u0648\u0645", "\u0dc1\u0dca\u200d\u0dbb\u0dd3"
     spaced = persian.replace("\u200c", " ")
