@@ -16,8 +16,8 @@ setup(
     },
     install_requires=[
         "absl-py>=2.1",
-        "backports.zstd>=1.0,<2; python_version < '3.14'",
-        "charset-normalizer>=3,<4",
+        "chardet>=7.8,<8",
+        "filelock>=3.16",
         "google-crc32c>=1.5,<2",
         "huggingface-hub>=0.30,<3",
         "icu4py>=1.1,<2",
@@ -34,6 +34,8 @@ setup(
         "tensorflow>=2.15.1,<2.23",
         "tensorflow-text>=2.15,<2.23",
         "tokenizers>=0.21,<1",
+        "tqdm>=4.66,<5",
+        "xopen>=2.1,<3",
     ],
     extras_require={
         "beam": ["apache-beam>=2.78,<3; python_version >= '3.11'"],

@@ -7,10 +7,11 @@ before; elsewhere it is an ordinary line, written less often.
 import contextlib
 import logging
 import re
-import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
+
+from tqdm import tqdm
 
 from albert_tpu import files
 from albert_tpu.errors import AlbertError
@@ -58,21 +59,22 @@ def _with_level(record: logging.LogRecord) -> str:
 class _Console(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self._status_showing = False
+        self._status: tqdm | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = _with_level(record)
-        erase = "\r\x1b[K" if self._status_showing else ""
-        self._status_showing = getattr(record, "status", False) and sys.stderr.isatty()
-        if self._status_showing:
-            text = erase + line[: shutil.get_terminal_size().columns - 1]
-        elif getattr(record, "fleeting", False):
-            return
-        else:
-            text = erase + line + "\n"
         # A closed pipe, as after `| head`, must not end days of training.
         with contextlib.suppress(OSError):
-            print(text, end="", file=sys.stderr, flush=True)
+            self.flush()
+            if getattr(record, "status", False) and sys.stderr.isatty():
+                self._status = tqdm(desc=_with_level(record), bar_format="{desc}", leave=False)
+            elif not getattr(record, "fleeting", False):
+                print(_with_level(record), file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        """Clears the status line."""
+        if self._status is not None:
+            self._status.close()
+            self._status = None
 
 
 class _LogFile(logging.Handler):

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import hashlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from albert_tpu import files
@@ -12,6 +12,7 @@ from albert_tpu.errors import Refused
 from albert_tpu.options import Settings, option
 from albert_tpu.progress import Progress, format_bytes, log
 from albert_tpu.text import detection, lines, prose, tables
+from albert_tpu.text.compression import OnBytes, read_head
 from albert_tpu.text.file_order import in_content_order
 from albert_tpu.text.languages import language_code
 from albert_tpu.text.paths import find_files
@@ -54,9 +55,7 @@ class CorpusSettings(Settings):
         help="The layout of the files; auto looks at each. The next three say what one line "
         "holds, and sentences is the original's format.",
     )
-    input_encoding: str | None = option(
-        None, help="The encoding of files that are not UTF-8 or UTF-16, such as cp1252."
-    )
+    input_encoding: str | None = option(None, help=lines.ENCODING_HELP)
     language: str | None = option(
         None,
         help="A code such as de. It picks the rules for sentences, dictionary word breaks for "
@@ -119,7 +118,7 @@ class Corpus:
         self.total_bytes = sum(source.size for source in self._sources)
         log.info("%s", self._summary(len(sources) - len(self._sources)))
 
-    def documents(self, on_bytes: Callable[[int], object] | None = None) -> Iterator[Document]:
+    def documents(self, on_bytes: OnBytes = None) -> Iterator[Document]:
         """`on_bytes` is told how many bytes of the files on disk each step has consumed."""
         bad_lines = lines.BadLines(self.settings.skip_bad_lines)
         for source in self._sources:
@@ -138,19 +137,19 @@ class Corpus:
         return [sources[path] for path in in_content_order(starts, whole_text)]
 
     def _documents(
-        self, source: _Source, bad_lines: lines.BadLines, on_bytes: Callable[[int], object] | None
+        self, source: _Source, bad_lines: lines.BadLines, on_bytes: OnBytes
     ) -> Iterator[Document]:
         passages = self._passages(source, bad_lines, on_bytes)
         return _gather(passages, lines_are_sentences=source.format == "sentences")
 
     def _passages(
-        self, source: _Source, bad_lines: lines.BadLines, on_bytes: Callable[[int], object] | None
+        self, source: _Source, bad_lines: lines.BadLines, on_bytes: OnBytes
     ) -> prose.Passages:
         path, column = source.path, self.settings.text_column
         if source.format == "parquet":
             return tables.row_passages(tables.parquet_texts(path, column, on_bytes))
-        language = language_code(self.settings.language)
-        numbered = lines.read_lines(path, source.encoding, language, bad_lines, on_bytes)
+        read = lines.read_fragments if source.format in prose.READERS else lines.read_lines
+        numbered = read(path, source.encoding, bad_lines, on_bytes)
         if source.table:
             return tables.row_passages(source.table.texts(numbered, path, bad_lines))
         if source.format == "jsonl":
@@ -166,14 +165,14 @@ class Corpus:
 
     def _recognise(self, path: str) -> _Source:
         settings = self.settings
-        size, head, chosen = files.size(path), lines.read_head(path), settings.input_format
+        size, head, chosen = files.size(path), read_head(path), settings.input_format
         if chosen == "parquet" or head.startswith(b"PAR1\x15"):
             return _Source(path, size, "parquet")
         if chosen == "auto":
             detection.refuse_unless_text(path, head)
-        encoding = lines.detect_encoding(head, settings.input_encoding)
+        encoding = lines.encoding_of(head, settings.input_encoding)
         bad_lines = lines.BadLines(settings.skip_bad_lines)
-        numbered = lines.read_lines(path, encoding, language_code(settings.language), bad_lines)
+        numbered = lines.read_fragments(path, encoding, bad_lines)
         sample = _first_characters((line for _, line in numbered), detection.SAMPLE_CHARACTERS)
         if not sample.strip():
             return _Source(path, size, "documents", encoding)
@@ -181,7 +180,7 @@ class Corpus:
         if chosen in ("auto", "csv", "tsv") and found != "jsonl":
             table = detection.detect_table(path, sample, chosen, settings.text_column)
             if table:
-                found = "tsv" if table.delimiter == "\t" else "csv"
+                found = "tsv" if table.dialect.delimiter == "\t" else "csv"
                 return _Source(path, size, found, encoding, table)
         if chosen == "auto" and found != "jsonl" and detection.has_columns(sample):
             raise Refused(

@@ -1,15 +1,17 @@
 """Tells the format of a text file from how it starts."""
 
-import csv
 import io
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from albert_tpu.errors import Refused
+from albert_tpu.text.delimited import Dialect, find_dialect, read_rows
+from albert_tpu.text.lines import BadLines
 from albert_tpu.text.prose import WIKI_DOCUMENT, WIKITEXT_HEADING
-from albert_tpu.text.tables import Table, csv_rows, find_column, no_column
+from albert_tpu.text.tables import Table, find_column, no_column
+
+_Rows = list[tuple[int, list[str]]]
 
 SAMPLE_CHARACTERS = 2**16
 _NOT_TEXT = {
@@ -21,6 +23,7 @@ _NOT_TEXT = {
 }
 _TABLE_NAME = re.compile(r"(?i)\.[ct]sv(\.(gz|bz2|xz|zst))?$")
 _MAX_LINES_ABOVE_HEADER = 10
+_ROWS_TO_FIT = 20
 _MIN_ROWS = 5
 _NUMBERED_ROW = re.compile(r"\d+[\t,;|]")
 JSON_START = re.compile(r'[\[\s]*\{\s*("[^"\n]*"\s*:|\})')
@@ -86,18 +89,21 @@ def _is_paragraph(line: str) -> bool:
 
 def detect_table(path: str, sample: str, input_format: str, wanted: str | None) -> Table | None:
     """The layout of a CSV or TSV file. One that is called so, by flag or name, must have one."""
-    is_called_table = input_format != "auto" or _TABLE_NAME.search(path)
-    delimiters = "\t" if input_format == "tsv" else "\t,;|"
-    table = _find_header(sample, delimiters, wanted)
-    if table and (is_called_table or _fits(table, sample)):
+    is_called_table = input_format != "auto" or bool(_TABLE_NAME.search(path))
+    lines = io.StringIO(sample).readlines()
+    dialect = find_dialect(
+        lines, lambda name: find_column([name], wanted) is not None, may_be_prose=False
+    )
+    numbered = read_rows(enumerate(lines, 1), dialect, path, BadLines(skip=True))
+    top = list(itertools.islice(numbered, _MAX_LINES_ABOVE_HEADER + _ROWS_TO_FIT))
+    table = _find_header(dialect, top, wanted)
+    if table and (is_called_table or _fits(table, top)):
         return table
     if not is_called_table:
         return None
-    line = sample.lstrip().partition("\n")[0]
-    names = line.split(max(delimiters, key=line.count))
     raise Refused(
-        f"{path} {no_column(names, wanted)}. Give --text_column the column's name, or its number "
-        "if there is no header. For plain text give --input_format=sentences."
+        f"{path} {no_column(top[0][1] if top else [], wanted)}. Give --text_column the column's "
+        "name, or its number if there is no header. For plain text give --input_format=sentences."
     )
 
 
@@ -110,35 +116,17 @@ def has_columns(sample: str) -> bool:
     return (len(tabs) == 1 and 0 not in tabs) or all(map(_NUMBERED_ROW.match, rows[1:]))
 
 
-def _find_header(sample: str, delimiters: str, wanted: str | None) -> Table | None:
-    """The layout under which one of the first lines is a header that names the text column."""
-    top = sample.split("\n", _MAX_LINES_ABOVE_HEADER)[:_MAX_LINES_ABOVE_HEADER]
-    for number, line in enumerate(top, 1):
-        delimiter = max(delimiters, key=line.count)
-        names = _cells(line, delimiter)
+def _find_header(dialect: Dialect, top: _Rows, wanted: str | None) -> Table | None:
+    """The layout under which one of the first rows is a header that names the text column."""
+    rows = [cells for _, cells in top]
+    for at, (line, names) in enumerate(top[:_MAX_LINES_ABOVE_HEADER]):
         if wanted and wanted.isdecimal() and 0 < int(wanted) <= len(names):
-            return _without_header(sample, line, delimiters, int(wanted) - 1)
+            return Table(dialect, len(names), int(wanted) - 1)
         if (column := find_column(names, wanted)) is not None:
-            rows = [_cells(each, delimiter) for each in top]
-            if not wanted and _is_data(names, column, rows[: number - 1], rows[number:]):
+            if not wanted and _is_data(names, column, rows[:at], rows[at + 1 :]):
                 return None
-            # With one column, a comma is text unless the writer quoted it.
-            delimiter = delimiter if len(names) > 1 else "\t"
-            return Table(delimiter, _is_quoted(sample, delimiter), number, len(names), column)
+            return Table(dialect._replace(skipped_lines=line), len(names), column)
     return None
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-
-
-def _without_header(sample: str, line: str, delimiters: str, column: int) -> Table:
-    """A row's text may hold more commas than the row has delimiters, so the other rows decide."""
-    by_count = sorted(delimiters, key=line.count, reverse=True)
-    tables = [Table(d, _is_quoted(sample, d), 0, len(_cells(line, d)), column) for d in by_count]
-    steady = [table for table in tables if table.width > column and _fits(table, sample)]
-    # Text hardly ever holds tabs.
-    return max(steady, key=lambda table: table.delimiter == "\t", default=tables[0])
 
 
 def _is_data(row: list[str], column: int, above: list[list[str]], below: list[list[str]]) -> bool:
@@ -148,23 +136,7 @@ def _is_data(row: list[str], column: int, above: list[list[str]], below: list[li
     return has_header and (recurs or any(cell.strip().isdecimal() for cell in row))
 
 
-def _is_quoted(sample: str, delimiter: str) -> bool:
-    """Some TSV writers quote as CSV does, and others leave quotation marks as text."""
-    if delimiter != "\t":
-        return True
-    try:
-        for _ in csv_rows(io.StringIO(sample), delimiter, is_quoted=True):
-            pass
-    except csv.Error as error:
-        # The sample may stop inside a row.
-        return "end of data" in str(error) and bool(re.search('"(\t|$)', sample, re.MULTILINE))
-    return '"' not in sample or bool(re.search('(^|\t)"', sample, re.MULTILINE))
-
-
-def _fits(table: Table, sample: str) -> bool:
+def _fits(table: Table, top: _Rows) -> bool:
     """Whether the first rows are as wide as the header, which prose hardly ever is."""
-    lines = itertools.islice(io.StringIO(sample), table.header_lines, None)
-    quoting: Any = csv.QUOTE_MINIMAL if table.is_quoted else csv.QUOTE_NONE
-    rows = itertools.islice(csv.reader(lines, delimiter=table.delimiter, quoting=quoting), 20)
-    widths = [len(row) for row in rows if "".join(row).strip()]
+    widths = [len(cells) for line, cells in top if line > table.dialect.skipped_lines]
     return table.width > 1 and widths.count(table.width) > 0.7 * len(widths)

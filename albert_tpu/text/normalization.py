@@ -10,6 +10,7 @@ import sentencepiece
 
 from albert_tpu.errors import Refused
 from albert_tpu.text.languages import DOTLESS_I_LANGUAGES
+from albert_tpu.text.model_proto import named_normalizer
 
 FORMAT_VERSION = 1
 _ERRORS_ONLY = 2
@@ -71,11 +72,8 @@ class Normalization:
         name = (
             f"albert_tpu/{FORMAT_VERSION} do_lower_case={self.do_lower_case:d} "
             f"keep_accents={self.keep_accents:d} language={self.language or ''} source={source}"
-        ).encode()
-        # SentencePiece's protobuf classes don't import beside TensorFlow 2.15, so field 1, the
-        # name, is written by hand. Its length takes one byte, and the last value of a field wins.
-        named = spec + b"\n" + bytes([len(name)]) + name
-        return sentencepiece.SentencePieceNormalizer(normalizer_spec=named)
+        )
+        return sentencepiece.SentencePieceNormalizer(normalizer_spec=named_normalizer(spec, name))
 
     def _apply(self, text: str) -> str:
         text = _INVISIBLE.sub("", _SPACE.sub(" ", "".join(map(_plain_shape, text))))

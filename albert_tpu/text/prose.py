@@ -2,12 +2,11 @@
 
 import html
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from albert_tpu.text.languages import UNSPACED
-from albert_tpu.text.lines import FRAGMENT_CHARACTERS, clean
+from albert_tpu.text.lines import FRAGMENT_CHARACTERS, Lines, clean
 
-Lines = Iterable[tuple[int, str]]
 Passages = Iterator[str | None]
 
 WIKI_DOCUMENT = re.compile(r"<doc [^>]*?\bid=")

@@ -1,22 +1,28 @@
 """Readers of JSON Lines, CSV, TSV and Parquet. Each row's text column is one document."""
 
-import csv
 import dataclasses
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
-from albert_tpu.text.lines import FRAGMENT_CHARACTERS, BadLines, check_expansion, clean
-from albert_tpu.text.prose import Lines, Passages, without_markup
+from albert_tpu.text.compression import OnBytes, check_expansion
+from albert_tpu.text.delimited import Dialect, read_rows
+from albert_tpu.text.lines import (
+    FRAGMENT_CHARACTERS,
+    MAX_ROW_CHARACTERS,
+    TOO_LONG,
+    BadLines,
+    Lines,
+    clean,
+)
+from albert_tpu.text.prose import Passages, without_markup
 from albert_tpu.text.sentences import cut_up
 
-MAX_ROW_CHARACTERS = 32 * 2**20
 TEXT_COLUMNS = ("text", "content", "body", "article", "document", "paragraph", "sentence")
-_TOO_LONG = f"is over {MAX_ROW_CHARACTERS >> 20} MB, the limit for one row"
 _ACCENTED_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{3})?[^\x00-\x7f]")
 
 
@@ -49,22 +55,6 @@ def no_column(names: Sequence[str], wanted: str | None) -> str:
     return f"has no column {wanted or 'text'!r}, only {listed or 'blanks'}"
 
 
-def whole_lines(lines: Lines, path: str, bad_lines: BadLines) -> Lines:
-    fragments: list[str] = []
-    length = number = 0
-    for number, fragment in lines:
-        if length <= MAX_ROW_CHARACTERS:
-            fragments.append(fragment)
-            length += len(fragment)
-            if length > MAX_ROW_CHARACTERS:
-                bad_lines.report(path, number, _TOO_LONG, "Split it")
-                fragments = []
-        if fragment.endswith("\n"):
-            yield number, "".join(fragments)
-            fragments, length = [], 0
-    yield number, "".join(fragments)
-
-
 def json_objects(lines: Lines, path: str, bad_lines: BadLines) -> Iterator[tuple[int, Any]]:
     """The object on each whole line, with the line's number."""
     for number, line in lines:
@@ -94,7 +84,7 @@ def _parse_json(line: str) -> Any:
 
 
 def json_texts(lines: Lines, path: str, wanted: str | None, bad_lines: BadLines) -> Iterator[str]:
-    for number, row in json_objects(whole_lines(lines, path, bad_lines), path, bad_lines):
+    for number, row in json_objects(lines, path, bad_lines):
         if (column := find_column(names := list(row), wanted)) is None:
             remedy = "Name the text's key with --text_column"
             bad_lines.report(path, number, no_column(names, wanted), remedy)
@@ -113,54 +103,21 @@ def _as_text(value: object) -> str | None:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """The layout of a CSV or TSV file."""
+    """The layout of a CSV or TSV file. Its dialect skips the header."""
 
-    delimiter: str
-    is_quoted: bool
-    header_lines: int
+    dialect: Dialect
     width: int
     column: int
 
     def texts(self, lines: Lines, path: str, bad_lines: BadLines) -> Iterator[str]:
-        first_line = length = 0
-
-        def body() -> Iterator[str]:
-            nonlocal first_line, length
-            for number, line in whole_lines(lines, path, bad_lines):
-                if number > self.header_lines:
-                    first_line = first_line or number
-                    length += len(line)
-                    if length > MAX_ROW_CHARACTERS:
-                        raise Refused(f"{path}, line {first_line}, {_TOO_LONG}. Close its quote.")
-                    yield line
-
-        rows = csv_rows(body(), self.delimiter, self.is_quoted)
-        while True:
-            first_line = length = 0
-            try:
-                row = next(rows)
-            except StopIteration:
-                return
-            except csv.Error:
-                bad_lines.report(path, first_line, "starts a row with an unmatched quote")
-                continue
-            if len(row) > self.column and not "".join(row[self.width :]).strip():
-                yield row[self.column]
-            elif "".join(row).strip():
-                problem = f"has {len(row)} columns instead of {self.width}"
-                bad_lines.report(path, first_line, problem)
+        for number, cells in read_rows(lines, self.dialect, path, bad_lines):
+            if len(cells) > self.column and not "".join(cells[self.width :]).strip():
+                yield cells[self.column]
+            else:
+                bad_lines.report(path, number, f"has {len(cells)} columns instead of {self.width}")
 
 
-def csv_rows(lines: Iterable[str], delimiter: str, is_quoted: bool) -> Iterator[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    if is_quoted:
-        return csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    return csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_NONE)
-
-
-def parquet_texts(
-    path: str, wanted: str | None, on_bytes: Callable[[int], object] | None
-) -> Iterator[str]:
+def parquet_texts(path: str, wanted: str | None, on_bytes: OnBytes) -> Iterator[str]:
     import pyarrow
     import pyarrow.parquet
 
@@ -191,7 +148,7 @@ def _column_texts(table: Any, path: str, wanted: str | None) -> Iterator[str]:
             if chunk.path_in_schema.partition(".")[0] == name:
                 check_expansion(path, chunk.total_compressed_size, chunk.total_uncompressed_size)
                 if chunk.total_uncompressed_size > MAX_ROW_CHARACTERS * max(group.num_rows, 1):
-                    raise Refused(f"A row of {path} {_TOO_LONG}. Split it.")
+                    raise Refused(f"A row of {path} {TOO_LONG}. Split it.")
     for batch in table.iter_batches(16, columns=[name], use_threads=False):
         for text in map(_as_text, batch.column(0).to_pylist()):
             if text is None:

@@ -12,7 +12,7 @@ from albert_tpu.options import Settings, option
 from albert_tpu.progress import log
 from albert_tpu.text import lines
 from albert_tpu.text.languages import UNSPACED
-from albert_tpu.text.model_proto import SCORE_STEP, ModelProto, Piece, PieceType
+from albert_tpu.text.model_proto import SCORE_STEP, ModelProto, Piece, PieceType, with_pieces
 from albert_tpu.text.sentence_piece import WORD_MARKER, SentencePieceTokenizer
 from albert_tpu.text.tokenizer import parse_vocabulary
 from albert_tpu.text.vocabulary import Tokenizer
@@ -43,7 +43,7 @@ def read_terms(path: str) -> list[str]:
         raise Refused(f"{path} is over {MAX_TERMS_BYTES >> 20} MB. Is it the list of terms?")
     content = files.read_bytes(path)
     try:
-        text = lines.clean(content.decode(lines.detect_encoding(content, None)))
+        text = lines.clean(content.decode(lines.encoding_of(content, None)))
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
@@ -109,7 +109,7 @@ def _with_sentence_pieces(tokenizer: SentencePieceTokenizer, terms: Sequence[str
         old = sum(model.pieces[index].score for index in old_pieces(tokenizer, piece))
         return Piece(piece, max(old, lowest) + len(piece) ** 2 * SCORE_STEP)
 
-    return model.with_pieces(map(scored, _new(words, tokenizer)))
+    return with_pieces(tokenizer.file_bytes, [*model.pieces, *map(scored, _new(words, tokenizer))])
 
 
 def extends(new: Tokenizer, old: Tokenizer) -> bool:

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import logging
+import random
 import zipfile
 
 import openpyxl
@@ -136,10 +137,30 @@ def test_stray_quotes_swallow_no_rows_of_quantities(train):
     assert [[row.text, row.label] for row in rows] == table[1:]
 
 
-def test_a_quoted_text_with_a_comma_on_each_line_is_one_row(train, caplog):
-    verse = "well, well\nso, so\nthe end"
+def test_stray_quotes_among_needed_ones_make_a_bad_row(train):
+    with pytest.raises(Refused, match="line 8, starts a row with an unmatched quote"):
+        train(as_csv(TABLE) + '"an opening,pos\nbetween,neg\na closing",neg\n')
+
+
+@pytest.mark.parametrize("verse", ["well, well\nso, so\nthe end", "one,two\nthree,four\nfive"])
+def test_a_quoted_text_with_a_comma_on_each_line_is_one_row(train, verse):
     assert train(as_csv([TABLE[0], [verse, "pos"], *ROWS]))[0][0].text == verse
-    assert "stray" not in caplog.text
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_whatever_a_spreadsheet_writes_is_read_back(train, delimiter):
+    rng = random.Random(0)
+    joints = [" ", " ", " ", ", ", ",", "; ", "\n", ",\n", ' "', '" ']
+    words = " ".join(TEXTS).replace('"', "").split()
+    for _ in range(40):
+        rows = [
+            ["".join(word + rng.choice(joints) for word in rng.sample(words, 4)) + "end", label]
+            for label in ("pos", "neg") * 4
+        ]
+        order = rng.choice([1, -1])
+        table = [row[::order] for row in [TABLE[0], *rows]]
+        content = as_csv(table, delimiter=delimiter, lineterminator="\n")
+        assert [[row.text, row.label] for row in train(content)[0]] == rows, content
 
 
 def test_a_first_row_that_comes_again_is_no_header(train):
@@ -260,9 +281,16 @@ def test_unusable_files(train, message):
         train(REFUSED[message])
 
 
-def test_reading_again_after_unmatched_quotes_is_bounded(train):
-    with pytest.raises(Refused, match="all over"):
-        train("text,note,label\n" + 'x",y,"z\n' * 500, skip_bad_lines=True)
+def test_reading_again_after_unmatched_quotes_is_bounded(train, monkeypatch):
+    parsed, reader = [], csv.reader
+
+    def counting(lines, **dialect):
+        return reader((parsed.append(line) or line for line in lines), **dialect)
+
+    monkeypatch.setattr(csv, "reader", counting)
+    with pytest.raises(Refused, match="no rows of data"):
+        train("text,note,label\n" + 'x",y,"z\n' * 2000, skip_bad_lines=True)
+    assert len(parsed) < 10 * 2000
 
 
 def test_later_files_follow_the_training_tables_names(train, read):

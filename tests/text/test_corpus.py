@@ -11,10 +11,10 @@ import unicodedata
 import pyarrow
 import pyarrow.parquet
 import pytest
+from backports import zstd
 
 from albert_tpu.errors import Refused
 from albert_tpu.text.corpus import Corpus, CorpusSettings, Document
-from albert_tpu.text.lines import zstd
 from tests.support import as_text, base_documents, shared
 
 DOCUMENTS = [["Schön ist es.", "Er ging."], *base_documents()]
@@ -146,7 +146,8 @@ def test_parquet(read):
     [
         (b"", "a", "holds no text"),
         (b"\xef\xbb\xbf \n\n", "a", "holds no text"),
-        (b"fine\n" * 6 + b"bad \xff\n", "a", "a, line 7, .*cp1252.*--skip_bad_lines"),
+        (b"fine\n" * 6 + b"bad \xff\n", "a", "a, line 7, .*--input_encoding=.*--skip_bad_lines"),
+        ("fine\nSchön ist es.\n".encode("cp1252"), "a", "line 2, .*'Schön ist es.', .*=cp1252"),
         (b"fine\nbad\0\n", "a", "line 2, holds a NUL"),
         ("Всё смешалось в доме Облонских.\n".encode("cp1251") * 20, "a", "=cp1251"),
         (b'{"text": "a"}\n{"text": \n', "a", "line 2, is not a whole JSON"),
@@ -225,6 +226,7 @@ def test_other_encodings_are_not_taken_for_utf8(read, encoding, line):
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
 def test_a_wide_encoding_is_not_forced_on_utf8(read, encoding):
     assert lines_of(read("Schön\nist es.\n", input_encoding=encoding)) == [["Schön", "ist es."]]
+    assert lines_of(read("Only ASCII\n", input_encoding=encoding)) == [["Only ASCII"]]
     wide = "Schön\n".encode(encoding)
     assert lines_of(read(wide, input_encoding=encoding)) == [["Schön"]]
 

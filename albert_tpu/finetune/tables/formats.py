@@ -3,14 +3,15 @@
 import re
 
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.tables.delimited import read_delimited
 from albert_tpu.finetune.tables.grid import Grid, Record, as_cell, check_size
+from albert_tpu.finetune.tables.names import folded
 from albert_tpu.finetune.tables.schema import ColumnChoice
 from albert_tpu.finetune.tables.workbook import read_workbook
 from albert_tpu.finetune.texts.task_lines import check_is_file, task_lines
+from albert_tpu.text.compression import read_head
+from albert_tpu.text.delimited import ONE_COLUMN, find_dialect, read_rows
 from albert_tpu.text.detection import JSON_START
-from albert_tpu.text.lines import BadLines, read_head
-from albert_tpu.text.prose import Lines
+from albert_tpu.text.lines import BadLines, Lines
 from albert_tpu.text.tables import json_objects
 
 _OTHER_TABLES = {
@@ -18,6 +19,7 @@ _OTHER_TABLES = {
     rb"PK\x03\x04.{26}mimetypeapplication/vnd.oasis": "an OpenDocument file",
     rb"PAR1\x15": "a Parquet file",
 }
+_PLAIN_TEXT_NAME = re.compile(r"(?i)\.txt(\.(gz|bz2|xz|zst))?$")
 _MAX_NESTING = 100
 
 
@@ -35,7 +37,25 @@ def read_grid(path: str, choice: ColumnChoice, bad_lines: BadLines, text_names: 
     objects = sum(bool(JSON_START.match(line)) for line in top)
     if JSON_START.match("".join(top)) or objects > len(top) / 2:
         return _read_json_lines(path, iter(lines), bad_lines)
-    return read_delimited(path, lines, bad_lines, text_names)
+    return _read_delimited(path, lines, bad_lines, text_names)
+
+
+def _read_delimited(
+    path: str, lines: list[tuple[int, str]], bad_lines: BadLines, text_names: set[str]
+) -> Grid:
+    is_plain = bool(_PLAIN_TEXT_NAME.search(path))
+    dialect = find_dialect(
+        [line for _, line in lines], lambda name: folded(name) in text_names, may_be_prose=is_plain
+    )
+    records = [
+        Record(number, [cell.strip() for cell in row], row)
+        for number, row in read_rows(lines, dialect, path, bad_lines)
+    ]
+    width = max((len(record.cells) for record in records), default=0)
+    check_size(path, width, width * len(records))
+    is_list = is_plain and dialect.delimiter == ONE_COLUMN
+    has_no_header = is_list and records and folded(records[0].cells[0]) not in text_names
+    return Grid(path, records, [] if has_no_header else None, dialect.delimiter)
 
 
 def _read_json_lines(path: str, lines: Lines, bad_lines: BadLines) -> Grid:

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from albert_tpu.errors import Refused
-from albert_tpu.finetune.texts.task_lines import ENCODING_HELP
 from albert_tpu.options import Settings, option
-from albert_tpu.text.lines import check_encoding
+from albert_tpu.text.lines import ENCODING_HELP, check_encoding
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from albert_tpu.finetune.tables.grid import Grid, Record, as_cell, check_size, l
 from albert_tpu.finetune.texts.table_writing import MAX_SHEET_ROWS
 from albert_tpu.finetune.texts.task_lines import MAX_FILE_CHARACTERS
 from albert_tpu.progress import Progress, log
-from albert_tpu.text.lines import MAX_EXPANSION, check_expansion
+from albert_tpu.text.compression import MAX_EXPANSION, check_expansion
 
 _ESCAPED_CONTROL = re.compile("_x00([01][0-9A-F])_")
 _SAMPLE_ROWS = 20

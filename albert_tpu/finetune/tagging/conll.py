@@ -10,10 +10,10 @@ from albert_tpu.errors import Refused
 from albert_tpu.finetune.metrics import marks_entities
 from albert_tpu.finetune.tables.grid import commonest, listing
 from albert_tpu.finetune.tables.labels import MAX_LABELS
-from albert_tpu.finetune.texts.task_lines import ENCODING_HELP, task_lines
+from albert_tpu.finetune.texts.task_lines import task_lines
 from albert_tpu.options import Settings, option
 from albert_tpu.progress import log
-from albert_tpu.text.lines import check_encoding
+from albert_tpu.text.lines import ENCODING_HELP, check_encoding
 
 _CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 # A multiword token's range, or an empty node.

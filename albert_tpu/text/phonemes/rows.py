@@ -2,20 +2,19 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
 from albert_tpu.progress import log
 from albert_tpu.text import detection, lines, tables
+from albert_tpu.text.compression import OnBytes
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.file_order import in_content_order
-from albert_tpu.text.languages import language_code
 from albert_tpu.text.paths import find_files
 from albert_tpu.text.phonemes.espeak import Espeak
 
-OnBytes = Callable[[int], object] | None
 _FORM = 'Write each row as {"words": ["a", "cat"], "phonemes": ["ɐ", "kˈæt"]}'
 _LINES_TO_RECOGNISE = 20
 
@@ -66,11 +65,8 @@ class PhonemeCorpus:
             log.warning(f"Bad lines skipped: {bad_lines.count:,}. The first: {bad_lines.first}.")
         self._skipped_lines = bad_lines.count
 
-    def _lines(self, path: str, bad_lines: lines.BadLines, on_bytes: OnBytes = None) -> Any:
-        encoding = lines.detect_encoding(lines.read_head(path), self._settings.input_encoding)
-        language = language_code(self._settings.language)
-        numbered = lines.read_lines(path, encoding, language, bad_lines, on_bytes)
-        return tables.whole_lines(numbered, path, bad_lines)
+    def _lines(self, path: str, bad_lines: lines.BadLines, on_bytes: OnBytes = None) -> lines.Lines:
+        return lines.read_lines(path, self._settings.input_encoding, bad_lines, on_bytes)
 
     def _has_lists(self, path: str) -> bool | None:
         """None for a blank file."""
