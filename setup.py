@@ -17,11 +17,12 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "chardet>=7.8,<8",
-        "filelock>=3.16",
+        "filelock>=4.1",
         "google-crc32c>=1.5,<2",
         "huggingface-hub>=0.30,<3",
         "icu4py>=1.1,<2",
         "jinja2>=3.1,<4",
+        "ml-dtypes>=0.3",
         "numba>=0.60,<1",
         "numpy>=1.26,<3",
         "openpyxl>=3.1,<4",

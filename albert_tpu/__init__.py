@@ -1,4 +1,4 @@
-"""Pretrain ALBERT on your own language, from raw text. docs/python.md lists the public names."""
+"""Pretrain ALBERT on your own language, from raw text. See docs/compatibility.md for its API."""
 
 import os
 import typing

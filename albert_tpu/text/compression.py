@@ -15,6 +15,7 @@ OnBytes = Callable[[int], object] | None
 # Real text compresses to about a quarter.
 MAX_EXPANSION = 250
 _BLOCK_BYTES = 2**16
+_PZSTD_MARK = b"P*M\x18"
 
 
 def check_expansion(path: str, stored: int, expanded: int) -> None:
@@ -56,12 +57,12 @@ def decompressed(path: str, on_bytes: OnBytes = None) -> Iterator[Any]:
 
     with files.open_read(path) as file:
         stored, expanded = _CountedFile(file.read, on_bytes), _CountedFile(read)
-        # pzstd's files don't start with zstd's mark.
-        named = "zst" if path.endswith(".zst") else None
-        with xopen(io.BufferedReader(stored), "rb", threads=0, format=named) as content:
+        stream = io.BufferedReader(stored)
+        kind = "zst" if stream.peek().startswith(_PZSTD_MARK) else None
+        with xopen(stream, "rb", threads=0, format=kind) as content:
             yield io.BufferedReader(expanded, _BLOCK_BYTES)
 
 
-def read_head(path: str, size: int = _BLOCK_BYTES) -> bytes:
+def read_head(path: str) -> bytes:
     with decompressed(path) as stream:
-        return stream.read(size)
+        return stream.read(_BLOCK_BYTES)

@@ -4,6 +4,7 @@
 of quotation marks that are only text, as in GLUE.
 """
 
+import collections
 import csv
 import itertools
 import re
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from albert_tpu.text.lines import MAX_ROW_CHARACTERS, BadLines, Lines
 
 # In order of preference: prose and decimals have commas, but hardly ever tabs.
-_DELIMITERS = "\t;,|"
+DELIMITERS = "\t;,|"
 # No line holds this, so it leaves each whole.
 ONE_COLUMN = "\x1f"
 _DECLARATION = re.compile(r'(?i)"?sep=([^" \n])"?[\s;,]*')
@@ -72,7 +73,11 @@ def read_rows(
 
 
 def find_dialect(
-    lines: Sequence[str], names_text: Callable[[str], bool], *, may_be_prose: bool
+    lines: Sequence[str],
+    names_text: Callable[[str], bool],
+    delimiters: str = DELIMITERS,
+    *,
+    may_be_prose: bool = False,
 ) -> Dialect:
     """That of a file's `lines`, or of its first ones. `names_text` knows a text column's name.
 
@@ -82,7 +87,7 @@ def find_dialect(
         return _with_quoting(lines[1:], declared[1])._replace(skipped_lines=1)
     sample = list(itertools.islice(filter(str.strip, lines), _SAMPLE_LINES))
     best, best_merit = ONE_COLUMN, (False, 0.0)
-    for delimiter in _DELIMITERS:
+    for delimiter in delimiters:
         dialect, broken = _with_quoting(sample, delimiter), BadLines(skip=True)
         rows = [cells for _, cells in read_rows(enumerate(sample, 1), dialect, "", broken)]
         if not (widths := [len(cells) for cells in rows if len(cells) > 1]):
@@ -91,7 +96,7 @@ def find_dialect(
         share = widths.count(width) / (len(rows) + broken.count)
         header = next((cells for cells in rows[:10] if len(cells) == width), [])
         is_named = any(map(names_text, header))
-        if names_text(sample[0].strip()) and delimiter != "\t":
+        if len(rows[0]) == 1 and names_text(rows[0][0]) and delimiter != "\t":
             # One column, unless every row ends with an empty cell.
             separates = all(line.rstrip().endswith(delimiter) for line in sample[1:])
         else:
@@ -117,50 +122,26 @@ def _separates(sample: Sequence[str], delimiter: str, share: float, may_be_prose
 
 def _with_quoting(lines: Sequence[str], delimiter: str) -> Dialect:
     """Spreadsheets quote a cell that needs it. GLUE's files, and many scripts, never do."""
-    with_quotes = [line for line in lines if '"' in line]
-    if not with_quotes:
-        return Dialect(delimiter, is_quoted=True)
-    usual = max(statistics.multimode(line.count(delimiter) for line in lines[:_SAMPLE_LINES]))
-    stray, is_broken = _stray_lines(lines, delimiter)
-    if delimiter in ("\t", ONE_COLUMN):
-        # A writer that quotes would have put a pair round each cell that has one inside.
-        is_opened = any(f'{delimiter}"' in delimiter + line for line in with_quotes)
-        return Dialect(delimiter, is_opened and not (stray or is_broken))
-    # Where other rows need their quotes, a stray one only makes a bad row.
-    is_needed = any(line.count(delimiter) != usual for line in with_quotes)
-    if (stray or is_broken) and not is_needed and len(with_quotes) <= len(lines) / 2:
-        return Dialect(delimiter, is_quoted=False)
-    return Dialect(delimiter, is_quoted=True, stray_lines=frozenset(stray))
-
-
-def _stray_lines(lines: Sequence[str], delimiter: str) -> tuple[set[str], bool]:
-    """The lines whose quote would enclose whole rows, and whether another can't be parsed."""
-    reader, start, is_broken = Dialect(delimiter, is_quoted=True).reader(lines), 0, False
-    singles: list[str] = []
-    # The lines of each row that takes several, with the number of its delimiters.
-    spans: list[tuple[list[str], int]] = []
+    quoted, unquoted = Dialect(delimiter, is_quoted=True), Dialect(delimiter, is_quoted=False)
+    if not (with_quotes := [line for line in lines if '"' in line]):
+        return quoted
     try:
-        for cells in reader:
-            span, start = list(filter(str.strip, lines[start : reader.line_num])), reader.line_num
-            if len(span) > 1:
-                spans.append((span, len(cells) - 1))
-            elif len(singles) < _SAMPLE_LINES:
-                singles += span
+        collections.deque(quoted.reader(lines), maxlen=0)
+        is_broken = is_open = False
     except csv.Error as error:
         # The first lines of a file may stop inside a cell.
-        is_broken = "end of data" not in str(error)
-        if not is_broken and len(span := list(filter(str.strip, lines[start:]))) > 1:
-            spans.append((span, span[0].count(delimiter)))
+        is_open = "end of data" in str(error)
+        is_broken = not is_open
+    if delimiter in ("\t", ONE_COLUMN):
+        # A writer that quotes would have put a pair round each cell that has one inside.
+        opens = any(f'{delimiter}"' in delimiter + line for line in with_quotes)
+        closes = any(f'"{delimiter}' in line.rstrip("\n") + delimiter for line in with_quotes)
+        return quoted if opens and not is_broken and (closes or not is_open) else unquoted
+    return unquoted if is_broken and not needs_quotes(lines, delimiter) else quoted
 
-    def end_cell(line: str, end: int) -> str:
-        return re.sub(r"\d+", "0", line).split(delimiter)[end].rstrip()
 
-    firsts, lasts = ({end_cell(line, end) for line in singles} - {""} for end in (0, -1))
-
-    def are_rows(span: list[str], delimiters: int) -> bool:
-        # Inside a real cell, lines don't start or end with the other rows' labels or numbers.
-        return all(line.count(delimiter) >= delimiters > 0 for line in span) and (
-            delimiter == "\t" or end_cell(span[-1], 0) in firsts or end_cell(span[0], -1) in lasts
-        )
-
-    return {span[0] for span, delimiters in spans if are_rows(span, delimiters)}, is_broken
+def needs_quotes(lines: Sequence[str], delimiter: str) -> bool:
+    """Whether rows rely on them. A stray one then makes a bad row, and isn't taken for text."""
+    usual = max(statistics.multimode(line.count(delimiter) for line in lines[:_SAMPLE_LINES]))
+    counts = [line.count(delimiter) for line in lines if '"' in line]
+    return set(counts) != {usual} or len(counts) > len(lines) / 2

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from albert_tpu.errors import Refused
-from albert_tpu.text.delimited import Dialect, find_dialect, read_rows
+from albert_tpu.text.delimited import DELIMITERS, Dialect, find_dialect, read_rows
 from albert_tpu.text.lines import BadLines
 from albert_tpu.text.prose import WIKI_DOCUMENT, WIKITEXT_HEADING
 from albert_tpu.text.tables import Table, find_column, no_column
@@ -91,9 +91,15 @@ def detect_table(path: str, sample: str, input_format: str, wanted: str | None) 
     """The layout of a CSV or TSV file. One that is called so, by flag or name, must have one."""
     is_called_table = input_format != "auto" or bool(_TABLE_NAME.search(path))
     lines = io.StringIO(sample).readlines()
-    dialect = find_dialect(
-        lines, lambda name: find_column([name], wanted) is not None, may_be_prose=False
-    )
+    words = re.split(f'[\n"{DELIMITERS}]', "".join(lines[: _MAX_LINES_ABOVE_HEADER + 1]))
+    if not (is_called_table or wanted or find_column(words, None) is not None):
+        return None
+
+    def names_text(name: str) -> bool:
+        # A number names a column of any table that has several.
+        return (wanted or "").isdecimal() or find_column([name], wanted) is not None
+
+    dialect = find_dialect(lines, names_text, "\t" if input_format == "tsv" else DELIMITERS)
     numbered = read_rows(enumerate(lines, 1), dialect, path, BadLines(skip=True))
     top = list(itertools.islice(numbered, _MAX_LINES_ABOVE_HEADER + _ROWS_TO_FIT))
     table = _find_header(dialect, top, wanted)

@@ -19,6 +19,7 @@ FRAGMENT_CHARACTERS = 2**17
 MAX_ROW_CHARACTERS = 32 * 2**20
 TOO_LONG = f"is over {MAX_ROW_CHARACTERS >> 20} MB, the limit for one row"
 ENCODING_HELP = "The encoding of files that are not Unicode, such as cp1251."
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _MARK_ERRORS = "albert_tpu.mark"
 # Text in other encodings is valid UTF-8 here and there by chance, but never this often.
 _VALID_FOR_EACH_BAD_BYTE = 5
@@ -65,25 +66,39 @@ def check_encoding(name: str | None) -> None:
         ) from None
 
 
-def likely_encoding(sample: bytes) -> str | None:
-    """None for ASCII, which shows nothing, and for what isn't text."""
-    # With one bad byte in it, the library would take UTF-8 for a code page.
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(sample)
-    bad = len(text) - len(text.encode(errors="ignore").decode())
-    beyond_ascii = len(text) - len(text.encode("ascii", "ignore")) - bad
-    if b"\0" not in sample and (sample.isascii() or beyond_ascii > _VALID_FOR_EACH_BAD_BYTE * bad):
-        return "utf-8" if beyond_ascii else None
-    era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)
-    return found["encoding"]
-
-
 def encoding_of(head: bytes, given: str | None) -> str:
     """A file that is Unicode shows it, so one flag serves a folder of mixed files."""
-    likely = likely_encoding(head) or ""
-    if likely.startswith("utf"):
-        return likely.removesuffix("-sig")
-    return given if given and not codecs.lookup(given).name.startswith("utf") else "utf-8"
+    given = codecs.lookup(given or "utf-8").name
+    if head.isascii() and b"\0" not in head:
+        return "utf-8" if given.startswith("utf") else given
+    found = chardet.detect(
+        head, include_encodings=_UNICODE, no_match_encoding=None, compat_names=False
+    )
+    if found["encoding"]:
+        return found["encoding"].removesuffix("-sig")
+    if _is_nearly_utf8(head):
+        return "utf-8"
+    # Without a byte order mark, these two need their order spelled out.
+    return f"{given}-le" if given in ("utf-16", "utf-32") else given
+
+
+def likely_code_page(sample: bytes) -> str | None:
+    """None for text that is UTF-8, a few bad bytes or not."""
+    if sample.isascii() or sample.startswith(codecs.BOM_UTF8) or _is_nearly_utf8(sample):
+        return None
+    era = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)
+    page = found["encoding"] or "cp1252"
+    # The code pages share many letters.
+    return "cp1252" if sample.decode(page, "replace") == sample.decode("cp1252", "ignore") else page
+
+
+def _is_nearly_utf8(sample: bytes) -> bool:
+    """For one bad byte, chardet would take it for a code page."""
+    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(sample)
+    valid = len(text.encode(errors="ignore").decode())
+    beyond_ascii = valid - len(text.encode("ascii", "ignore"))
+    return beyond_ascii > _VALID_FOR_EACH_BAD_BYTE * (len(text) - valid)
 
 
 def clean(text: str) -> str:
@@ -103,7 +118,7 @@ def read_fragments(
         for line in iter(functools.partial(text.readline, FRAGMENT_CHARACTERS), ""):
             is_whole = line[-1] == "\n"
             if "\0" in line:
-                remedy = "Leave the file out if it isn't text, or save it as UTF-8"
+                remedy = "Leave the file out if it isn't text, or give its --input_encoding"
                 bad_lines.report(path, number, "holds a NUL byte", remedy)
             elif not (line.isascii() or _is_encodable(line)):
                 remedy = "" if bad_lines.count else _remedy(path, line, encoding)
@@ -154,10 +169,10 @@ def _remedy(path: str, line: str, encoding: str) -> str:
     if encoding != "utf-8":
         return "Give the file's own --input_encoding"
     stored, head = line.encode(errors="surrogateescape"), read_head(path)
-    likely = likely_encoding(stored if head.isascii() else head) or "cp1252"
-    if likely.startswith("utf"):
+    if not (likely := likely_code_page(stored if head.isascii() else head)):
         return "The file is UTF-8 otherwise, so correct that line"
     # Code pages are hard to tell apart, but a reader of the language sees the right one at once.
     start = max(0, next(at for at, byte in enumerate(stored) if byte > 127) - 15)
     shown = stored[start : start + 40].decode(likely, "ignore").strip()
-    return f"If it says {shown!r}, give --input_encoding={likely}. If not, give its own"
+    other = "cp1250" if likely == "cp1252" else "cp1252"
+    return f"If it says {shown!r}, give --input_encoding={likely}. If not, try one such as {other}"

@@ -22,7 +22,7 @@ def check_train_batch(batch_size: int, replicas: int, micro_batch_size: int | No
 
 
 def check_ramp(batch_sizes: list[int], replicas: int) -> None:
-    if any(size % replicas for size in batch_sizes):
+    if len(batch_sizes) > 1 and any(size % replicas for size in batch_sizes):
         raise Refused(
             f"The batch ramp's {', '.join(map(str, batch_sizes))} don't all divide over {replicas} "
             f"replicas. Use a --train_batch_size that is a multiple of "

@@ -88,7 +88,7 @@ def _check_training(source: Source, faults: Faults) -> None:
     if run.execution.use_tpu:
         check_before_connecting(run, faults)
     else:
-        check_batch(run, open_devices(run.execution).replicas)
+        check_batch(run, open_devices(run.execution).replicas, faults)
         # It uses TensorFlow, so on a TPU it has to wait for the connection.
         choosing.check_start(run, source.config)
 

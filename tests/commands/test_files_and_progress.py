@@ -1,10 +1,13 @@
 import errno
+import io
 import itertools
+import sys
 
 import pytest
 
 from albert_tpu import files, progress
 from albert_tpu.errors import Refused
+from albert_tpu.locks import file_lock
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -28,3 +31,34 @@ def test_progress_gives_the_time_left_in_the_log_file(tmp_path, monkeypatch):
         patch.setattr(progress.time, "monotonic", lambda: next(clock))
         progress.Progress("Reading", total=8).advance(2)
     assert (tmp_path / "log").read_text().endswith(" Reading: 25%, 1m30s left\n")
+
+
+def test_on_a_terminal_each_status_replaces_the_last_and_messages_stay(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    with progress.log_to_console():
+        for line in ("a long first status", "second"):
+            progress.StatusLine().show(line)
+        progress.log.warning("kept")
+        progress.StatusLine().show("last")
+    assert "second" in sys.stderr.getvalue()
+    screen = []
+    for row in sys.stderr.getvalue().split("\n"):
+        shown = ""
+        for part in row.split("\r"):
+            shown = part + shown[len(part) :]
+        screen.append(shown.rstrip())
+    assert screen == ["Warning: kept", ""]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_work_goes_on_where_there_are_no_locks(tmp_path, monkeypatch, caplog, code):
+    def flock(*_):
+        raise OSError(code, "No locks")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with file_lock(str(tmp_path / "lock"), Refused("Taken.")):
+        assert "has no file locks" in caplog.text

@@ -17,7 +17,9 @@ from albert_tpu import files
 from albert_tpu.data.compiled import kernel
 from albert_tpu.data.manifest import read_manifest
 from albert_tpu.data.record_set import open_records
+from albert_tpu.data.settings import OutputSettings
 from albert_tpu.data.writing import local_runner
+from albert_tpu.data.writing.destination import Destination
 from albert_tpu.errors import Refused
 from tests.data.written_records import SMALL, contents, create, manifest_of
 from tests.support import as_text, base_documents, command_line, run, unavailable
@@ -204,6 +206,16 @@ def test_a_users_file_is_not_taken_for_a_namesake_in_another_folder(
     theirs.write_text("mine")
     create(base_corpus, base_vocab, None, **flags).refused(f"{theirs} exists")
     assert theirs.read_text() == "mine"
+
+
+def test_each_named_file_is_locked_and_a_refusal_leaves_no_claim(tmp_path, base_corpus, base_vocab):
+    first, second = tmp_path / "a", tmp_path / "b"
+    destination = Destination.of(OutputSettings(output_file=f"{first},{second}"))
+    with pytest.raises(Refused, match="No room"), destination.working():
+        destination.claim("job", [str(first), str(second)])
+        create(base_corpus, base_vocab, None, output_file=second).refused("Another process")
+        raise Refused("No room.")
+    assert not os.listdir(tmp_path)
 
 
 def test_a_pipe_is_not_replaced(tmp_path, base_corpus, base_vocab):

@@ -2,7 +2,7 @@ import collections
 import random
 
 from albert_tpu.finetune.tables import hold_out
-from albert_tpu.finetune.tagging import Sentence
+from albert_tpu.finetune.tagging.conll import Sentence
 from albert_tpu.finetune.texts.rows import Row
 
 

@@ -5,7 +5,8 @@ import pytest
 
 from albert_tpu.errors import Refused
 from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.race import ChoiceSplit, read_questions, read_race
+from albert_tpu.finetune.race.questions import read_questions, read_race
+from albert_tpu.finetune.race.split import ChoiceSplit
 from tests.finetune.task_files import LETTER_TOKENIZER, save, shown
 
 ARTICLE = {

@@ -142,6 +142,19 @@ def test_stray_quotes_among_needed_ones_make_a_bad_row(train):
         train(as_csv(TABLE) + '"an opening,pos\nbetween,neg\na closing",neg\n')
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("text", ["Worth it.\n10,000 miles so far", "Seen on May 5, 2020\nGood"])
+def test_numbers_at_a_line_break_in_a_cell_make_no_rows(train, text, order):
+    rows = [[plain, str(at % 2)] for at, plain in enumerate(["a b", "c d", "e f", text])]
+    table = as_csv(row[::order] for row in [TABLE[0], *rows])
+    assert [[row.text, row.label] for row in train(table)[0]] == rows
+
+
+def test_the_first_accent_of_a_western_table_may_come_late(train):
+    table = as_csv([TABLE[0], *[["plain " * 200, "neg"]] * 300, ["a café scene", "pos"]])
+    assert train(table.encode("cp1252"))[0][-1].text == "a café scene"
+
+
 @pytest.mark.parametrize("verse", ["well, well\nso, so\nthe end", "one,two\nthree,four\nfive"])
 def test_a_quoted_text_with_a_comma_on_each_line_is_one_row(train, verse):
     assert train(as_csv([TABLE[0], [verse, "pos"], *ROWS]))[0][0].text == verse

@@ -3,7 +3,8 @@ import pytest
 
 from albert_tpu.errors import Refused
 from albert_tpu.finetune.head import Head
-from albert_tpu.finetune.tagging import Sentence, TagChoice, TagSplit, labels_of, read_sentences
+from albert_tpu.finetune.tagging.conll import Sentence, TagChoice, labels_of, read_sentences
+from albert_tpu.finetune.tagging.split import TagSplit
 from tests.finetune.task_files import LETTER_TOKENIZER, save, shown
 from tests.support import shared
 

@@ -1,13 +1,11 @@
 """Every form of stored model opens with its config and vocabulary, or is refused with a remedy."""
 
-import functools
 import http.server
 import json
 import shutil
 import subprocess
 import sys
 import threading
-import time
 import zlib
 
 import huggingface_hub
@@ -269,7 +267,7 @@ def test_what_is_no_model_is_refused_without_asking_the_hub(tmp_path, monkeypatc
 
 
 class OneModelHub(http.server.BaseHTTPRequestHandler):
-    """Serves its server's `folder` as owner/model, after `failures` answers of 503."""
+    """Serves its server's `folder` as owner/model, unless it `is_down`."""
 
     def do_GET(self):
         status, body = self.answer()
@@ -285,42 +283,35 @@ class OneModelHub(http.server.BaseHTTPRequestHandler):
 
     def answer(self):
         folder = self.server.folder
-        if self.server.failures:
-            self.server.failures -= 1
+        if self.server.is_down:
             return 503, b""
         if self.path.startswith("/owner/model/resolve/"):
             return 200, (folder / self.path.rpartition("/")[2]).read_bytes()
-        if self.path.startswith("/api/models/owner/model/tree/"):
-            listed = [
-                {"type": "file", "path": path.name, "size": path.stat().st_size, "oid": "0"}
-                for path in folder.iterdir()
-            ]
-            return 200, json.dumps(listed).encode()
+        if self.path.startswith("/api/models/owner/model"):
+            listed = [{"rfilename": path.name} for path in folder.iterdir()]
+            return 200, json.dumps({"id": "owner/model", "siblings": listed}).encode()
         return 404, b""
 
 
 @pytest.fixture
 def local_hub(theirs, tmp_path, monkeypatch):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), OneModelHub)
-    server.folder, server.failures = theirs, 0
-    options = {"endpoint": f"http://127.0.0.1:{server.server_port}", "token": False}
-    for name in ("hf_hub_download", "snapshot_download"):
-        local = functools.partial(getattr(huggingface_hub, name), cache_dir=tmp_path, **options)
-        monkeypatch.setattr(huggingface_hub, name, local)
-    # The client waits between its tries.
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    server.folder, server.is_down = theirs, False
+    api = huggingface_hub.HfApi(endpoint=f"http://127.0.0.1:{server.server_port}", token=False)
+    for name in ("model_info", "hf_hub_download"):
+        monkeypatch.setattr(huggingface_hub, name, getattr(api, name))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server
     server.shutdown()
     server.server_close()
 
 
-def test_the_hub_gets_several_tries_and_then_the_cache_stands_in_for_it(local_hub, theirs):
+def test_the_cache_stands_in_for_a_hub_that_is_down(local_hub, theirs):
     (theirs / "pytorch_model.bin").write_text("unwanted")
-    local_hub.failures = 3
     assert_is_the_model("owner/model")
     assert "pytorch_model.bin" not in files.list_dir(open_pretrained("owner/model").folder)
-    local_hub.failures = 1000
+    local_hub.is_down = True
     assert_is_the_model("hf://owner/model")
     assert "doesn't answer" in refusal("owner/other")
 

@@ -49,6 +49,7 @@ SAVED_AS = {
     **{name: TEXT.encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
     **{module.__name__: module.compress(TEXT.encode()) for module in (gzip, bz2, lzma, zstd)},
     "zstd --long": with_long_window(TEXT.encode()),
+    "pzstd": b"P*M\x18\4\0\0\0size" + zstd.compress(TEXT.encode()),
     "two zstd frames": b"".join(zstd.compress(part.encode()) for part in (TEXT[:99], TEXT[99:])),
 }
 
@@ -115,6 +116,15 @@ def test_tables_are_recognised_without_an_extension(read, delimiter, title):
     table = io.StringIO()
     csv.writer(table, delimiter=delimiter).writerows([("id", " Text"), *enumerate(ROWS)])
     assert lines_of(read(title + table.getvalue())) == ROW_LINES
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_cell_whose_lines_look_like_rows_is_one_document(read, delimiter):
+    table, lines = io.StringIO(), ["The town grew.", f"12{delimiter}000 lived there."]
+    csv.writer(table, delimiter=delimiter).writerows(
+        [("id", "text"), (1, "a"), (2, "\n".join(lines))]
+    )
+    assert lines_of(read(table.getvalue(), "a.csv")) == [["a"], lines]
 
 
 def test_tsv_may_have_literal_quotes_and_no_header(read):
@@ -215,6 +225,7 @@ def test_one_bad_byte_does_not_turn_utf8_into_another_encoding(read):
     ("encoding", "line"),
     [
         ("gbk", "我们喜欢音乐，今天学习中文。"),
+        ("utf-16-le", "我们喜欢音乐，今天学习中文。"),
         ("cp932", "吾輩は猫である。"),
         ("cp874", "ฉันชอบดื่มน้ำมาก"),
     ],

@@ -11,8 +11,6 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import filelock
-
 from albert_tpu import files
 from albert_tpu.data.manifest import (
     FORMAT_VERSION,
@@ -26,6 +24,7 @@ from albert_tpu.data.manifest import (
 from albert_tpu.data.settings import ExampleSettings, OutputSettings
 from albert_tpu.data.writing.shards import is_whole
 from albert_tpu.errors import Refused
+from albert_tpu.locks import file_lock
 from albert_tpu.progress import log, log_to_file
 
 _LOG_NAME = "create_pretraining_data.log"
@@ -180,30 +179,27 @@ class Destination:
     def working(self) -> Iterator[None]:
         """Locks, and logs to a file, for the block. Work stays only if a later run can use it."""
         log_path = self._paths_of(_LOG_NAME)[0]
-        new_folders = _missing_folders(self.folder)
-        new_paths = [path for path in (self.work, log_path) if not files.exists(path)]
-        files.make_dirs(self.work)
-        try:
-            with self._lock(), log_to_file(log_path):
-                yield
-        except filelock.Timeout:
-            raise Refused(
-                f"Another process is writing to {self.label}. Wait for it, or stop it."
-            ) from None
-        except Refused:
-            if not self._existing_records():
-                for path in new_paths:
-                    files.remove(path)
-                for folder in new_folders:
-                    with contextlib.suppress(OSError):
-                        os.rmdir(folder)
-            raise
-        self.remove_work()
-
-    def _lock(self) -> contextlib.AbstractContextManager[Any]:
-        if files.is_url(self.work):
-            return contextlib.nullcontext()
-        return filelock.FileLock(os.path.join(self.work, "lock"), timeout=0)
+        works = self._paths_of(WORK_FOLDER)
+        new_folders = [new for work in works for new in _missing_folders(os.path.dirname(work))]
+        new_paths = [path for path in (*works, log_path) if not files.exists(path)]
+        taken = Refused(f"Another process is writing to {self.label}. Wait for it, or stop it.")
+        with contextlib.ExitStack() as locks:
+            for work in works:
+                files.make_dirs(work)
+                if not files.is_url(work):
+                    locks.enter_context(file_lock(os.path.join(work, "lock"), taken))
+            try:
+                with log_to_file(log_path):
+                    yield
+            except Refused:
+                if not self._existing_records():
+                    for path in new_paths:
+                        files.remove(path)
+                    for folder in new_folders:
+                        with contextlib.suppress(OSError):
+                            os.rmdir(folder)
+                raise
+            self.remove_work()
 
 
 def _differences(

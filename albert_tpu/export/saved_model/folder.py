@@ -65,8 +65,6 @@ print(encoder.signatures["serving_default"](**inputs))
 
 def write_saved_model(source: Source, folder: str) -> Contents:
     encoder, preprocessor = (os.path.join(folder, name) for name in ("encoder", "preprocessor"))
-    save_encoder(source, encoder)
-    agreement = checks.agreement("The encoder", check_encoder(source, encoder))
     config, tokenizer = source.config, source.tokenizer
     # Each phoneme is one id, which needs no preprocessor.
     if isinstance(tokenizer, PhonemeTokenizer):
@@ -75,13 +73,13 @@ def write_saved_model(source: Source, folder: str) -> Contents:
             "character of a text's phonemes in NFC, with one space between words."
         )
         example = _PHONEMES.format(unknown=tokenizer.special.unk)
-        return Contents(_FORM, [agreement], {"Use it": example}, [note])
+        return Contents(_FORM, [_write_encoder(source, encoder)], {"Use it": example}, [note])
 
     # Imported late, since tensorflow-text brings Keras, which training has no use for.
     from albert_tpu.export.saved_model.preprocessor import check_preprocessor, save_preprocessor
 
     save_preprocessor(tokenizer, source.seq_length, preprocessor)
-    sentences = [*check_preprocessor(tokenizer, preprocessor), agreement]
+    sentences = [*check_preprocessor(tokenizer, preprocessor), _write_encoder(source, encoder)]
     note = (
         f"The encoder takes up to {config.max_position_embeddings} tokens. Under training=True, "
         f"dropout is {config.hidden_dropout_prob:g} on vectors and "
@@ -93,3 +91,8 @@ def write_saved_model(source: Source, folder: str) -> Contents:
         "Fine-tune it under Keras 3": _KERAS.replace("OUTPUT", output),
     }
     return Contents(_FORM, sentences, examples, [note])
+
+
+def _write_encoder(source: Source, folder: str) -> str:
+    save_encoder(source, folder)
+    return checks.agreement("The encoder", check_encoder(source, folder))

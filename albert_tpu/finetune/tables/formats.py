@@ -6,6 +6,7 @@ from albert_tpu.errors import Refused
 from albert_tpu.finetune.tables.grid import Grid, Record, as_cell, check_size
 from albert_tpu.finetune.tables.names import folded
 from albert_tpu.finetune.tables.schema import ColumnChoice
+from albert_tpu.finetune.tables.stray_quotes import minding_stray_quotes
 from albert_tpu.finetune.tables.workbook import read_workbook
 from albert_tpu.finetune.texts.task_lines import check_is_file, task_lines
 from albert_tpu.text.compression import read_head
@@ -44,9 +45,9 @@ def _read_delimited(
     path: str, lines: list[tuple[int, str]], bad_lines: BadLines, text_names: set[str]
 ) -> Grid:
     is_plain = bool(_PLAIN_TEXT_NAME.search(path))
-    dialect = find_dialect(
-        [line for _, line in lines], lambda name: folded(name) in text_names, may_be_prose=is_plain
-    )
+    texts = [line for _, line in lines]
+    dialect = find_dialect(texts, lambda name: folded(name) in text_names, may_be_prose=is_plain)
+    dialect = minding_stray_quotes(path, texts, dialect)
     records = [
         Record(number, [cell.strip() for cell in row], row)
         for number, row in read_rows(lines, dialect, path, bad_lines)

@@ -76,7 +76,8 @@ def record_choices(config: AlbertConfig, corpus_bytes: int) -> Choices:
 def check_length(length: int, config: AlbertConfig) -> None:
     if length > (most := config.max_position_embeddings):
         raise Refused(
-            f"--max_seq_length is {length}, but the model takes {most}. Use at most that."
+            f"--max_seq_length is {length}, but the config has max_position_embeddings {most}. Use "
+            "at most that."
         )
 
 

@@ -34,7 +34,7 @@ def run_pretraining(run: PretrainingRun, open_objective: OpenObjective = AlbertO
             raise Refused("Evaluation with --nodo_train runs in one process. Start just one.")
         with faults.collect():
             devices = open_devices(run.execution, folder)
-            check_batch(run, devices.replicas)
+            check_batch(run, devices.replicas, faults)
         objective = open_objective(run, faults)
         starting.leave_talking_to_chief(devices)
 
@@ -65,10 +65,12 @@ def run_pretraining(run: PretrainingRun, open_objective: OpenObjective = AlbertO
         return evaluator.evaluate_saved(last, store, run.monitoring.eval_wait_secs)
 
 
-def check_batch(run: PretrainingRun, replicas: int) -> None:
+def check_batch(run: PretrainingRun, replicas: int, faults: Faults) -> None:
     if run.inputs.do_train:
-        check_train_batch(run.recipe.train_batch_size, replicas, run.execution.micro_batch_size)
-        check_ramp(run.staging.batch_sizes(run.recipe.train_batch_size), replicas)
+        with faults.collect():
+            check_train_batch(run.recipe.train_batch_size, replicas, run.execution.micro_batch_size)
+        with faults.collect():
+            check_ramp(run.staging.batch_sizes(run.recipe.train_batch_size), replicas)
 
 
 def check_before_connecting(run: PretrainingRun, faults: Faults) -> None:
@@ -76,7 +78,7 @@ def check_before_connecting(run: PretrainingRun, faults: Faults) -> None:
     paths = {name: getattr(run.inputs, name) for name in names}
     starting.check_tpu_flags(run.execution, paths, None, faults)
     with faults.collect():
-        check_batch(run, tpu_size(run.execution)[0])
+        check_batch(run, tpu_size(run.execution)[0], faults)
 
 
 def _save_config(folder: str, config: AlbertConfig) -> None:

@@ -7,10 +7,9 @@ import threading
 import time
 from collections.abc import Iterator
 
-import filelock
-
 from albert_tpu import files
 from albert_tpu.errors import Refused
+from albert_tpu.locks import file_lock
 from albert_tpu.progress import log
 from albert_tpu.training import run_files
 
@@ -28,12 +27,7 @@ def _in_use(folder: str, holder: str = "another process") -> Refused:
 
 def locked(folder: str) -> contextlib.AbstractContextManager[object]:
     path = os.path.join(folder, run_files.LOCK)
-    if files.is_url(folder):
-        return _leased(folder, path)
-    try:
-        return filelock.FileLock(path).acquire(timeout=0)
-    except filelock.Timeout:
-        raise _in_use(folder) from None
+    return _leased(folder, path) if files.is_url(folder) else file_lock(path, _in_use(folder))
 
 
 @contextlib.contextmanager
