@@ -1,5 +1,6 @@
 """A small corpus with its vocabulary and records, made once. Tests copy what they alter."""
 
+import gc
 import importlib.util
 import os
 
@@ -9,6 +10,8 @@ from tests.support import as_text, base_documents, run
 
 # The models here are too small to gain from threads, which only spin beside other test processes.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# Building a graph makes millions of objects, and the collector would go over them again and again.
+gc.set_threshold(200_000)
 
 
 def pytest_collection_modifyitems(items):

@@ -10,11 +10,10 @@ import re
 import zipfile
 from pathlib import Path
 
-import albert_tpu
 from albert_tpu.model.config import preset_path
 
 _DISTRIBUTION = "albert-tpu"
-_PACKAGE = Path(albert_tpu.__file__).parent
+_PACKAGE = Path(__file__).parents[2]
 _WHEEL_FILE = (
     "Wheel-Version: 1.0\nGenerator: albert-tpu\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 )

@@ -20,7 +20,7 @@ ResultT = TypeVar("ResultT")
 class Threads:
     def __init__(self, count: int | None) -> None:
         """Without a `count`, one for each core that this process may use."""
-        self.count = count or numba.config.NUMBA_DEFAULT_NUM_THREADS
+        self.count = count or numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
         self._pool = concurrent.futures.ThreadPoolExecutor(self.count)
 
     def __enter__(self) -> "Threads":
