@@ -114,6 +114,9 @@ def main(folder):
     os.chdir(folder)
     _write_inputs()
     _write_stored_files()
+    # TensorBoard's files are named after the host.
+    for path in [*Path().rglob("*.tfevents.*"), *Path().rglob(".lock")]:
+        path.unlink()
     with tempfile.TemporaryDirectory() as scratch:
         expected = {
             "ids": ids(),
