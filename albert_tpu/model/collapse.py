@@ -45,7 +45,9 @@ def _cosine_of_one_draw(config: AlbertConfig, seed: int) -> float:
     )
     encoder = Encoder(stand_in, {name: tf.constant(array) for name, array in weights.items()})
     vectors = encoder(tokens).numpy().astype(np.float64)  # [B, S, H]
-    vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True)
+    # Weights that overflow give NaN, which the caller reports.
+    with np.errstate(invalid="ignore"):
+        vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True)
     cosines = vectors @ vectors.transpose(0, 2, 1)
     return float(cosines[:, ~np.eye(_LENGTH, dtype=bool)].mean())
 

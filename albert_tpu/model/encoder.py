@@ -49,7 +49,7 @@ class _Stream:
 
     vectors: tf.Tensor  # [T, H]
     computed: Computed
-    rows: tf.Tensor  # B
+    rows: int | tf.Tensor  # B
     # All of the rows' tokens, and which of them each of these may attend to: [B, 1, S or R, S].
     tokens: Tokens
     key_bias: tf.Tensor
@@ -133,7 +133,9 @@ class Encoder(tf.Module):
             computed = Computed.real_tokens(tokens.example_ids)
         key_bias = _key_bias(tokens.example_ids, tokens.example_ids)
         embedded = self._embed(tokens, computed, dropout.at_site(0))
-        stream = _Stream(embedded, computed, tf.shape(tokens.input_ids)[0], tokens, key_bias)
+        # As a number where it is known: inside a branch, a tensor would make XLA's shapes dynamic.
+        rows = tokens.input_ids.shape[0] or tf.shape(tokens.input_ids)[0]
+        stream = _Stream(embedded, computed, rows, tokens, key_bias)
 
         for depth, weights in enumerate(blocks, start=1):
             queries, drop, is_last = stream, dropout.at_site(depth), depth == len(blocks)

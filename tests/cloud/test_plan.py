@@ -64,6 +64,7 @@ def test_models_known_to_train_pass(preset, millions):
 
 
 @pytest.mark.parametrize("preset", ["xlarge", "xxlarge"])
+@pytest.mark.slow
 def test_the_recommended_range_passes_the_probe(preset):
     advised = plan(preset, initializer_range=0.02)["initializer_range"]
     assert plan(preset, initializer_range=advised)["collapse_risk"] is False

@@ -24,6 +24,8 @@ from albert_tpu.errors import Refused
 from tests.data.written_records import SMALL, contents, create, manifest_of
 from tests.support import as_text, base_documents, command_line, run, unavailable
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch):

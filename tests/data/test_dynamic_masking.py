@@ -24,6 +24,8 @@ from tests.data.handmade import (
 )
 from tests.support import run, shared
 
+pytestmark = pytest.mark.slow
+
 
 class Texts:
     """Dynamic records whose ids count upwards, so that an id tells where it came from."""

@@ -18,6 +18,7 @@ from tests.data.handmade import joined, numbered, numbers_in, take, write_file, 
 from tests.data.test_hashing import plain_mix
 from tests.support import shared
 
+pytestmark = pytest.mark.slow
 # 71 blocks, most of them partial, so two windows.
 SIZES = [600, 256, 1] + [5] * 66
 

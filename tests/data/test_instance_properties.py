@@ -17,6 +17,7 @@ from albert_tpu.data.manifest import VocabularyInfo
 from albert_tpu.data.settings import ExampleSettings
 from tests.data.written_records import parse_dynamic, segments, target_flags, true_ids
 
+pytestmark = pytest.mark.slow
 SPECIAL = {"unk": 0, "cls": 1, "mask": 2, "sep": 3, "pad": 5}
 FIRST_ID = 6
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)

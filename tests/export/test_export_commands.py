@@ -26,6 +26,7 @@ from tests.export.exported_models import (
 from tests.runs import assert_same_tensors, tensors
 from tests.support import ROOT, run
 
+pytestmark = pytest.mark.slow
 WIDE = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 3}
 
 

@@ -20,6 +20,7 @@ from tests.finetune.toy_tasks import write_squad
 from tests.numpy_albert import NumpyAlbert, log_softmax
 from tests.support import run
 
+pytestmark = pytest.mark.slow
 LENGTH = 12
 LABELS = ("no", "maybe", "yes")
 INPUTS = random_inputs(3, LENGTH)

@@ -9,6 +9,7 @@ from albert_tpu.training.pretraining.task import PretrainingTask
 from albert_tpu.training.task import Moment
 from tests.small_model import MASK_ID, as_tensors, random_batch, random_weights, small_config
 
+pytestmark = pytest.mark.slow
 DROPPING = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.2}
 
 

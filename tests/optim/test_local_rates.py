@@ -12,6 +12,7 @@ from benchmarks.coordinate_check import (
     slopes,
 )
 
+pytestmark = pytest.mark.slow
 SCALINGS = [(rate_shares, True), (one_rate_for_all, False)]
 
 

@@ -13,6 +13,8 @@ from albert_tpu.text.phonemes.inventory import PhonemeTokenizer
 from albert_tpu.text.phonemes.rows import Row
 from tests.phonemes.phoneme_rows import made_up_rows, make_records, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 def input_of(manifest, folder, shards, batch_size):
     records, mask = manifest.records(str(folder), shards), manifest.tokenizer.special.mask

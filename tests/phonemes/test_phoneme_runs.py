@@ -206,7 +206,7 @@ def test_what_cannot_work_is_refused_and_changes_nothing(source, trained, base_c
     (small := tmp_path / "small.yml").write_text(CONFIG.replace("178", "5"))
     for folder, changes, message in [
         (new, {"ngram": 2}, "no use for --ngram"),
-        (new, {"max_seq_length": 65}, "takes 64"),
+        (new, {"max_seq_length": 65}, "max_position_embeddings 64"),
         (new, {"phoneme_mask_prob": 0.5}, "part of --replace_prob"),
         (new, {"albert_config_file": small}, "Set vocab_size to 17"),
         (copy, {"input_file": other_rows}, "had another text"),

@@ -8,7 +8,10 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's memory limits")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's memory limits"),
+]
 
 MB = 2**20
 READ_UNDER_CAP = """

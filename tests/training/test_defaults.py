@@ -58,6 +58,7 @@ def test_what_is_not_given_follows_the_batch_and_what_is_given_is_obeyed(resolve
 
 
 @pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.slow
 def test_no_preset_starts_collapsed(preset):
     assert starting_token_cosine(load_config(preset)) < 0.999
 

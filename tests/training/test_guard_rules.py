@@ -35,6 +35,7 @@ def rising(step):
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.3, 1.0])
+@pytest.mark.slow
 def test_a_noisy_plateau_is_left_alone(noise):
     rng = random.Random(0)
     assert not findings(

@@ -99,6 +99,7 @@ sys.exit(main())
 """
 
 
+@pytest.mark.tensorflow
 def test_a_step_that_hangs_ends_the_process(base_records, tmp_path):
     flags = SHORT_RUN | {"num_train_steps": 10, "step_timeout_secs": 3}
     flags |= {

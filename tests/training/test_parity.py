@@ -97,10 +97,9 @@ def test_gradients_losses_weights_and_scores(original, engine, repeated):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_continues_the_originals_checkpoint_with_its_slots(engine, tmp_path, monkeypatch):
+def test_continues_the_originals_checkpoint_with_its_slots(original, engine, tmp_path, monkeypatch):
     """In micro-batches, and with transfers in small parts, neither of which may matter."""
     monkeypatch.setattr(model_fn, "MAX_BYTES_PER_CALL", 100_000)
-    original = shared("parity/lamb" if engine == "estimator" else "parity/adamw_groups")
     copy_checkpoint(original, 5, tmp_path / "run")
     repeat_run(original, tmp_path / "run", engine=engine, micro_batch_size=2)
     assert_matches_from(5, original, tmp_path / "run")

@@ -62,6 +62,7 @@ def assert_close(actual, expected, tolerance):
     [([5, 16, 6, 10, 5, 11, 9, 7], 3), ([5] * 6, 1), ([16, 9, 12, 15], 2)],
     ids=["mixed", "short", "no two fit"],
 )
+@pytest.mark.slow
 def test_packing_keeps_losses_and_gradients_and_skips_empty_rows(
     lengths, micro_batches, skip_padding
 ):

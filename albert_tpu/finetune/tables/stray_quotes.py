@@ -14,7 +14,7 @@ def minding_stray_quotes(path: str, lines: Sequence[str], dialect: Dialect) -> D
     if not dialect.is_quoted or not any('"' in line for line in lines):
         return dialect
     spans = list(_spans(lines, dialect))
-    seen = {cell for span, cells in spans if len(span) == 1 for cell in enumerate(cells) if cell[1]}
+    seen = {cell for _, cells in spans for cell in enumerate(cells) if cell[1]}
 
     def are_rows(span: list[str], width: int) -> bool:
         parts = [line.rstrip("\n").split(delimiter) for line in span]
