@@ -6,21 +6,25 @@ IS_FOR_2_15 := import sys; sys.exit(sys.version_info[:2] not in ((3, 10), (3, 11
 PYTHON_2_15 ?= $(shell for p in $(PYTHON) python3.11 python3.10; do \
 	$$p -c '$(IS_FOR_2_15)' 2>/dev/null && echo $$p && break; done)
 INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+# Compiling every module would take minutes.
+COMPILE_WHAT_IS_USED := import albert_tpu.training.pretrain
 PYTEST := -m pytest -q -p no:cacheprovider --durations=12
 # A file's tests stay in one process, since they share trained models.
-ON_EVERY_CORE := --numprocesses=auto --maxprocesses=4 --dist=loadfile
+ON_EVERY_CORE := --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 LOCK := uv pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate
 
 # Without cached bytecode, every process that a test starts would compile TensorFlow again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart check test lint test-2.22 test-2.15 coverage test-tpu-compiler locks
+.PHONY: quickstart install check test lint test-2.22 test-2.15 coverage test-tpu-compiler locks
 
 quickstart: .venv/installed
 	mkdir -p out
 	.venv/bin/python examples/python_docs.py out/python-docs.txt
 	.venv/bin/albert-tpu pretrain --albert_config_file=tiny \
 		--input_file=out/python-docs.txt --output_dir=out/quickstart
+
+install: .venv/installed-tools .venv-peer/installed $(if $(PYTHON_2_15),.venv-2.15/installed)
 
 # For the edit loop.
 check: lint
@@ -60,6 +64,7 @@ test-tpu-compiler: .venv-compile/installed
 .venv/installed: setup.py requirements/tensorflow-2.22.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(INSTALL) --constraint requirements/tensorflow-2.22.txt --editable .
+	.venv/bin/python -c '$(COMPILE_WHAT_IS_USED)'
 	touch $@
 
 .venv/installed-tools: .venv/installed
@@ -70,6 +75,7 @@ test-tpu-compiler: .venv-compile/installed
 	$(PYTHON_2_15) -m venv .venv-2.15
 	.venv-2.15/bin/python $(INSTALL) --no-deps --requirement requirements/tensorflow-2.15.txt
 	.venv-2.15/bin/python $(INSTALL) --no-deps --editable .
+	.venv-2.15/bin/python -c '$(COMPILE_WHAT_IS_USED)'
 	touch $@
 
 .venv-compile/installed: setup.py requirements/tensorflow-2.22.txt

@@ -1,6 +1,7 @@
 """Fields of settings classes. Each is declared once and becomes a flag of the same name."""
 
 import dataclasses
+import functools
 import math
 import typing
 from collections.abc import Mapping
@@ -34,13 +35,16 @@ def allowed_values(annotation: Any) -> tuple[list[type], list[str]]:
     return [t for types, _ in members for t in types], [w for _, words in members for w in words]
 
 
+_annotations_of = functools.cache(typing.get_type_hints)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """Base of the settings classes: refuses values outside the declared ranges and choices."""
 
     def __post_init__(self) -> None:
         faults = Faults()
-        annotations = typing.get_type_hints(type(self))
+        annotations = _annotations_of(type(self))
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if requirement := _broken_requirement(value, annotations[field.name], field.metadata):

@@ -1,5 +1,6 @@
 """A small corpus with its vocabulary and records, made once. Tests copy what they alter."""
 
+import collections
 import gc
 import importlib.util
 import os
@@ -10,11 +11,17 @@ from tests.support import as_text, base_documents, run
 
 # The models here are too small to gain from threads, which only spin beside other test processes.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Building a graph makes millions of objects, and the collector would go over them again and again.
 gc.set_threshold(200_000)
 
 
 def pytest_collection_modifyitems(items):
+    # Workers take files in this order, so none is left with a long one at the end.
+    slow = collections.Counter(item.path for item in items if item.get_closest_marker("slow"))
+    sizes = collections.Counter(item.path for item in items)
+    items.sort(key=lambda item: -slow[item.path] / sizes[item.path])
+
     if importlib.util.find_spec("libtpu"):
         return
     skip = pytest.mark.skip(reason="needs libtpu, which only `make test-tpu-compiler` installs")

@@ -1,8 +1,6 @@
 """Helpers for tests that train."""
 
 import json
-import sys
-import time
 
 import numpy as np
 import pytest
@@ -27,7 +25,7 @@ BASE_CONFIG = {
     "vocab_size": 300,
     "embedding_size": 16,
     "hidden_size": 32,
-    "num_hidden_layers": 2,
+    "num_hidden_layers": 1,
     "num_attention_heads": 2,
     "intermediate_size": 64,
     "max_position_embeddings": 64,
@@ -108,35 +106,3 @@ def assert_same_tensors(actual, expected, tolerance=0.0):
     assert actual.keys() == expected.keys()
     for name, array in expected.items():
         np.testing.assert_allclose(actual[name], array, rtol=0, atol=tolerance, err_msg=name)
-
-
-_HELD_TRAINER = """
-import os, runpy, sys
-def replace(source, target, replace=os.replace):
-    if str(target).endswith("model.ckpt-{step}.index"):
-        sys.stdin.read()
-    replace(source, target)
-os.replace = replace
-runpy.run_module("albert_tpu", run_name="__main__")
-"""
-
-
-def training_command(held_at=None, **flags):
-    """It stands still in saving step `held_at` until its standard input is closed.
-
-    Otherwise, on a busy machine, a run could end before the test gets to interrupt it.
-    """
-    program = ["-c", _HELD_TRAINER.format(step=held_at)] if held_at else ["-m", "albert_tpu"]
-    return [sys.executable, *program, *command_line("run_pretraining", **flags)]
-
-
-def wait_until(condition, process):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert process.poll() is None, process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.0005)
-
-
-def wait_for_step(step, folder, process):
-    wait_until(lambda: max(saved_steps(str(folder)), default=0) >= step, process)

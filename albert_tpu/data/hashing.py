@@ -16,17 +16,20 @@ _SPREAD = 0x9E3779B9
 # A float32 holds 24 bits exactly; with more, rounding could give 1.0.
 _FLOAT_BITS = 24
 
+Word = np.uint32 | tf.Tensor
+
 
 def mix(*values: Any) -> tf.Tensor:
     """Hashes Python ints and int32, int64 or uint32 tensors to uint32, with broadcasting.
 
     A number from 0 to 2**32 - 1 hashes alike in any of those types. Put the largest tensor last,
-    as each value costs one round at the shape reached so far.
+    as each value costs one round at the shape reached so far. Leading ints cost no ops.
     """
-    state = tf.constant(_START, tf.uint32)
-    for value in values:
-        state = _scramble(state ^ (_as_word(value) * np.uint32(_SPREAD)))
-    return state
+    state = np.uint32(_START)
+    with np.errstate(over="ignore"):
+        for value in values:
+            state = _scramble(_as_word(value) * np.uint32(_SPREAD) ^ state)
+    return tf.convert_to_tensor(state)
 
 
 def uniform(bits: tf.Tensor) -> tf.Tensor:
@@ -41,11 +44,9 @@ def below(bits: tf.Tensor, limit: Any) -> tf.Tensor:
     return tf.cast(tf.bitwise.right_shift(scaled, np.int64(32)), tf.int32)
 
 
-def _as_word(value: Any) -> tf.Tensor:
+def _as_word(value: Any) -> Word:
     if isinstance(value, int):
-        low = tf.constant(value & _LOW_BITS, tf.uint32)
-        high = (value >> 32) & _LOW_BITS
-        return low ^ _scramble(tf.constant(high, tf.uint32)) if high else low
+        return np.uint32(value & _LOW_BITS) ^ _scramble(np.uint32((value >> 32) & _LOW_BITS))
     value = tf.convert_to_tensor(value)
     if value.dtype == tf.int64:
         high_bits = tf.bitwise.right_shift(value, np.int64(32))
@@ -53,10 +54,11 @@ def _as_word(value: Any) -> tf.Tensor:
     return value if value.dtype == tf.uint32 else tf.bitcast(value, tf.uint32)
 
 
-def _scramble(word: tf.Tensor) -> tf.Tensor:
+def _scramble(word: Word) -> Word:
     """MurmurHash3's finaliser: one to one, and 0 stays 0."""
-    word ^= tf.bitwise.right_shift(word, np.uint32(16))
+    shifted = np.right_shift if isinstance(word, np.uint32) else tf.bitwise.right_shift
+    word ^= shifted(word, np.uint32(16))
     word *= np.uint32(0x85EBCA6B)
-    word ^= tf.bitwise.right_shift(word, np.uint32(13))
+    word ^= shifted(word, np.uint32(13))
     word *= np.uint32(0xC2B2AE35)
-    return word ^ tf.bitwise.right_shift(word, np.uint32(16))
+    return word ^ shifted(word, np.uint32(16))

@@ -1,10 +1,13 @@
 """Reads and writes the original's name-based checkpoints, as NumPy arrays by name."""
 
 import errno
+import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
@@ -78,17 +81,24 @@ def write_checkpoint(prefix: str, arrays: Arrays) -> None:
 
 
 def _save(prefix: str, arrays: Arrays) -> None:
+    save = _saver(tuple((name, array.dtype) for name, array in arrays.items()))
+    save(prefix, *arrays.values())
+
+
+@functools.lru_cache(maxsize=2)
+def _saver(layout: tuple[tuple[str, np.dtype], ...]) -> Callable[..., None]:
     # A graph and session of its own work alike in eager code and while another graph runs.
     with tf.Graph().as_default():
-        inputs = [tf.compat.v1.placeholder(array.dtype, array.shape) for array in arrays.values()]
+        prefix = tf.compat.v1.placeholder(tf.string, [])
+        inputs = [tf.compat.v1.placeholder(dtype) for _, dtype in layout]
         save = tf.raw_ops.SaveV2(
             prefix=prefix,
-            tensor_names=list(arrays),
-            shape_and_slices=[""] * len(arrays),
+            tensor_names=[name for name, _ in layout],
+            shape_and_slices=[""] * len(layout),
             tensors=inputs,
         )
-        with tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0})) as run:
-            run.run(save, dict(zip(inputs, arrays.values(), strict=True)))
+        session = tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
+    return lambda *values: session.run(save, dict(zip([prefix, *inputs], values, strict=True)))
 
 
 def _suffixes(prefix: str) -> list[str]:

@@ -46,5 +46,6 @@ def update(
 
 def _trust_ratio(weight: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
     """Makes the step a fixed share of the weight's length (You et al., arXiv 1904.00962)."""
-    weight_norm, direction_norm = tf.norm(weight), tf.norm(direction)
-    return tf.where((weight_norm > 0) & (direction_norm > 0), weight_norm / direction_norm, 1.0)
+    weight_squares, direction_squares = tf.nn.l2_loss(weight), tf.nn.l2_loss(direction)
+    ratio = tf.sqrt(weight_squares / direction_squares)
+    return tf.where(tf.minimum(weight_squares, direction_squares) > 0, ratio, 1.0)

@@ -1,6 +1,7 @@
 """The normalisation that train_vocab builds into a vocabulary, and its record in that file."""
 
 import dataclasses
+import functools
 import itertools
 import re
 import unicodedata
@@ -59,23 +60,14 @@ class Normalization:
 
     def normalizer(self, source: str) -> sentencepiece.SentencePieceNormalizer:
         """The rules for SentencePiece, named after the choices and a digest of the training."""
-        rules = [
-            (old, new) for old in sorted(set(_spellings())) if (new := self._apply(old)) != old
-        ]
-        sentencepiece.set_min_log_level(_ERRORS_ONLY)
-        spec = sentencepiece.SentencePieceNormalizer(
-            norm_map=rules,
-            add_dummy_prefix=True,
-            escape_whitespaces=True,
-            remove_extra_whitespaces=True,
-        ).serialized_normalizer_spec()
+        spec = _compiled_rules(self)
         name = (
             f"albert_tpu/{FORMAT_VERSION} do_lower_case={self.do_lower_case:d} "
             f"keep_accents={self.keep_accents:d} language={self.language or ''} source={source}"
         )
         return sentencepiece.SentencePieceNormalizer(normalizer_spec=named_normalizer(spec, name))
 
-    def _apply(self, text: str) -> str:
+    def applied_to(self, text: str) -> str:
         text = _INVISIBLE.sub("", _SPACE.sub(" ", "".join(map(_plain_shape, text))))
         text = unicodedata.normalize("NFC", text)
         if self.do_lower_case:
@@ -87,6 +79,18 @@ class Normalization:
         for parts, vowel in _SARA_AM.items():
             text = text.replace(parts, vowel)
         return unicodedata.normalize("NFC", text)
+
+
+@functools.cache
+def _compiled_rules(choices: Normalization) -> bytes:
+    spellings = sorted(set(_spellings()))
+    sentencepiece.set_min_log_level(_ERRORS_ONLY)
+    return sentencepiece.SentencePieceNormalizer(
+        norm_map=[(old, new) for old in spellings if (new := choices.applied_to(old)) != old],
+        add_dummy_prefix=True,
+        escape_whitespaces=True,
+        remove_extra_whitespaces=True,
+    ).serialized_normalizer_spec()
 
 
 def _plain_shape(character: str) -> str:

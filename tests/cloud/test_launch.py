@@ -340,7 +340,7 @@ def test_real_training_is_preempted_resumed_and_finished(base_records, google, l
     launch(**real, albert_config_file=config).refused("vocab_size 200")
     assert google.calls == []
 
-    config = write_config(google.folder, num_hidden_layers=1)
+    config = write_config(google.folder)
     outcome = launch("--spot", **real, albert_config_file=config, save_checkpoints_steps=3)
     assert "| Training from step 3 to 5." in outcome.succeeded().stderr
     assert [line["step"] for line in metrics(out)] == [1, 2, 3, 4, 5]

@@ -85,7 +85,7 @@ def test_the_step_is_lowered_to_a_static_program(
     programs = []
     compiler_process(answering(needed_bytes=10**9))
     monkeypatch.setattr(compiler, "lower", lambda step: programs.append(lower(step)) or "")
-    config = write_config(tmp_path)
+    config = write_config(tmp_path, num_hidden_layers=2)
     flags = FLAGS | {"albert_config_file": config, "max_seq_length": 16, "micro_batch_size": 4}
     run("plan", "--compile", *method, **flags).succeeded()
 

@@ -38,7 +38,7 @@ def contents(folder):
 def headless(base_vocab, tmp_path_factory):
     """A model as the original's archives hold it, but without its sentence-order head."""
     folder = tmp_path_factory.mktemp("headless") / "out"
-    changes = {"num_hidden_layers": 1, "hidden_dropout_prob": 0.1}
+    changes = {"hidden_dropout_prob": 0.1}
     model = write_run(folder, base_vocab, without=("cls/seq",), **changes)
     (folder / "spiece.model").rename(folder / "30k-clean.model")
     flags = {"albert_directory": folder, "export_path": folder / "export"}
@@ -121,7 +121,7 @@ def test_tflite_stores_the_shared_layer_once(wide, monkeypatch):
 
 
 def test_a_quantised_file_that_is_far_from_its_source_is_left_out(base_vocab, tmp_path):
-    _, weights = write_run(tmp_path, base_vocab, num_hidden_layers=1)
+    _, weights = write_run(tmp_path, base_vocab)
     # Values in an unused row take the whole range of 8 bits.
     weights["bert/embeddings/word_embeddings"] *= 20
     weights["bert/embeddings/word_embeddings"][4] = 1e6

@@ -33,7 +33,7 @@ def fine_tuned(folder, vocabulary, kind, **changes):
     """Writes the run, and gives the outputs that NumPy finds for INPUTS."""
     labels = LABELS if kind in ("classification", "tagging") else ()
     head = Head(kind=kind, max_seq_length=LENGTH, labels=labels, beam=(2, 2))
-    config, weights = write_run(folder, vocabulary, head=head, num_hidden_layers=1, **changes)
+    config, weights = write_run(folder, vocabulary, head=head, **changes)
     given = in_numpy(config, weights, INPUTS)
     vectors = given["pooled_output" if head.uses_pooler else "sequence_output"]
     if kind == "span_beam":
@@ -76,7 +76,7 @@ def test_predict_reads_a_transformers_export_as_it_reads_the_run(base_vocab, tmp
     """The length and stride of training decide a passage's windows, and so its answer."""
     reading = {"doc_stride": 3, "max_query_length": 2}
     head = Head(kind="span", max_seq_length=LENGTH, reading=reading)
-    write_run(tmp_path, base_vocab, head=head, num_hidden_layers=1)
+    write_run(tmp_path, base_vocab, head=head)
     folder, questions = export(tmp_path, "transformers"), write_squad(tmp_path / "q.json", 10, 0)
     for model in (tmp_path, folder):
         flags = {"input_file": questions, "output_file": model / "answers.json"}

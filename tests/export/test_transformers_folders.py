@@ -57,7 +57,8 @@ HEADS = {
         "span": (),
     }.items()
 }
-SIZES = {k: v for k, v in BASE_CONFIG.items() if k != "embedding_size"}
+TWO_LAYERS = BASE_CONFIG | {"num_hidden_layers": 2}
+SIZES = {k: v for k, v in TWO_LAYERS.items() if k != "embedding_size"}
 MADE = {
     "sharded_bfloat16": ("AlbertForPreTraining", {"embedding_size": 8}, "bfloat16", "10KB"),
     "bare_float16": ("AlbertModel", {"hidden_act": "gelu", "inner_group_num": 2}, "float16", "1GB"),

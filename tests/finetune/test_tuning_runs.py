@@ -13,6 +13,7 @@ from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.runtime import tf
 from tests.finetune import toy_tasks as toy
 from tests.finetune.toy_tasks import results, tune
+from tests.processes import Process
 from tests.runs import assert_same_tensors, tensors
 from tests.support import command_line, run, unavailable
 
@@ -47,18 +48,6 @@ def folder(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
 
 
-def in_new_process(command, *arguments, launcher=(), **flags):
-    line = [
-        *launcher,
-        sys.executable,
-        "-m",
-        "albert_tpu",
-        *command_line(command, *arguments, **flags),
-    ]
-    finished = subprocess.run(line, capture_output=True, text=True, timeout=300)
-    assert finished.returncode == 0, finished.stderr
-
-
 def test_evaluation_alone_scores_each_checkpoint_and_can_be_repeated(table, folder, tmp_path):
     flags = {"output_dir": folder, "train_file": table}
     run("run_classifier", "--do_eval", **flags).succeeded()
@@ -90,7 +79,9 @@ def test_two_processes_with_accumulation_give_the_same_model(model, table, train
     launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
     flags = toy.QUICK | STEPS | {"init_checkpoint": model, "output_dir": tmp_path}
     flags |= {"train_file": table, "predict_file": table, "micro_batch_size": 4}
-    in_new_process("run_classifier", launcher=launcher, **flags)
+    line = [*launcher, sys.executable, "-m", "albert_tpu", *command_line("run_classifier", **flags)]
+    finished = subprocess.run(line, capture_output=True, text=True, timeout=300)
+    assert finished.returncode == 0, finished.stderr
     ours, alone = (tensors(each / "model.ckpt-60") for each in (tmp_path, trained))
     weights = [name for name in alone if name.startswith(("bert/", "output_"))]
     assert_same_tensors({n: ours[n] for n in weights}, {n: alone[n] for n in weights}, 1e-4)
@@ -108,7 +99,7 @@ def test_13_rows_on_8_devices_score_as_on_one(folder, tmp_path):
         "run_classifier", output_dir=one, eval_batch_size=1, predict_batch_size=1, **flags
     ).succeeded()
     sizes = {"num_cpu_devices": 8, "eval_batch_size": 8, "predict_batch_size": 8}
-    in_new_process("run_classifier", output_dir=eight, **sizes, **flags)
+    Process(command_line("run_classifier", output_dir=eight, **sizes, **flags)).finish().succeeded()
     scores = results(eight / "eval_results.txt")
     assert scores == pytest.approx(results(one / "eval_results.txt"), abs=1e-5)
     assert scores["eval_accuracy"] == pytest.approx(12 / 13)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import re
 import shutil
 import subprocess
@@ -170,11 +171,12 @@ def test_transformers_gives_our_outputs_from_the_styletts_export(trained, tmp_pa
 
 
 def test_a_classifier_learns_from_strings_of_phonemes(trained, tmp_path):
-    texts = [row["phonemes"][0] for row in made_up_rows()]
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("ɑæɪθʃptk", k=rng.randint(2, 6))) for _ in range(400)]
     table = "".join(f"{text}\t{'ʃ' in text}\n" for text in texts)
     (path := tmp_path / "task.tsv").write_text(f"text\tlabel\n{table}", "utf-8")
     flags = {"train_file": path, "output_dir": tmp_path / "run", "init_checkpoint": trained}
-    flags |= {"train_step": 150, "learning_rate": 0.003, "max_seq_length": 16}
+    flags |= {"train_step": 150, "learning_rate": 0.001, "max_seq_length": 16}
     run("run_classifier", "--do_train", "--do_eval", precision="float32", **flags).succeeded()
     results = (tmp_path / "run/eval_results.txt").read_text()
     assert float(re.findall(r"accuracy = (\S+)", results)[-1]) > 0.9

@@ -136,7 +136,7 @@ def test_a_longer_time_budget_gets_a_lower_rate():
 @pytest.mark.slow
 def test_pretrain_says_when_it_leaves_fast(base_corpus, base_vocab, tmp_path):
     flags = {"input_file": base_corpus, "spm_model_file": base_vocab, "num_train_steps": 1}
-    config = write_config(tmp_path, embedding_size=256, num_hidden_layers=1)
+    config = write_config(tmp_path, embedding_size=256)
     # As a start that was killed before its first step leaves it.
     (tmp_path / "run").mkdir()
     left = {"choices": {"recipe": "growth"}, "format_version": 1}

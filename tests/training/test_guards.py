@@ -25,7 +25,6 @@ from tests.runs import (
 from tests.support import command_line, run, shared
 
 pytestmark = pytest.mark.slow
-ONE_LAYER = {"num_hidden_layers": 1}
 
 
 def spoiled_copy(records, path, count, spoiled):
@@ -45,7 +44,7 @@ def test_a_bad_batch_is_skipped_and_counted_and_spoils_no_mean(base_records, tmp
     # An epoch is five steps, so each of the three has one bad batch.
     records = spoiled_copy(base_records, tmp_path / "one_bad.tfrecord", count=40, spoiled=1)
     folder, flags = tmp_path / "run", {"save_checkpoints_steps": 1, "keep_checkpoint_max": 0}
-    flags |= {"num_train_steps": 15, "log_every_steps": 5, "config": ONE_LAYER}
+    flags |= {"num_train_steps": 15, "log_every_steps": 5}
     train(records, folder, **flags).succeeded()
     assert [line["skipped_steps"] for line in metrics(folder)[1:]] == [1, 2, 3]
     assert all(5 < line["loss"] < 7 for line in metrics(folder)[1:])
@@ -57,7 +56,7 @@ def test_a_bad_batch_is_skipped_and_counted_and_spoils_no_mean(base_records, tmp
 
 def test_bad_batches_that_persist_stop_the_run_and_are_named(base_records, tmp_path):
     records = spoiled_copy(base_records, tmp_path / "all_bad.tfrecord", count=16, spoiled=16)
-    outcome = train(records, tmp_path / "run", num_train_steps=1000, config=ONE_LAYER)
+    outcome = train(records, tmp_path / "run", num_train_steps=1000)
     assert outcome.status == 3
     assert ["loss" in line for line in metrics(tmp_path / "run")] == [False] * 25
     error = outcome.stderr.splitlines()[-1]
@@ -72,7 +71,7 @@ def test_a_flipped_byte_is_traced_to_its_shard(base_records, tmp_path):
     content = bytearray(shard.read_bytes())
     content[len(content) // 2] ^= 1
     shard.write_bytes(content)
-    train(records, tmp_path / "run", num_train_steps=1000, config=ONE_LAYER).refused(shard.name)
+    train(records, tmp_path / "run", num_train_steps=1000).refused(shard.name)
 
 
 # The input stops answering after five batches, as it does on a dead network disk.
@@ -103,13 +102,15 @@ sys.exit(main())
 def test_a_step_that_hangs_ends_the_process(base_records, tmp_path):
     flags = SHORT_RUN | {"num_train_steps": 10, "step_timeout_secs": 3}
     flags |= {
-        "albert_config_file": write_config(tmp_path, **ONE_LAYER),
+        "albert_config_file": write_config(tmp_path),
         "output_dir": tmp_path / "run",
     }
     line = command_line("run_pretraining", input_file=base_records, **flags)
     command = [sys.executable, "-c", HANGING_TRAINER, *line]
     done = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert done.returncode == 3, done.stderr
+    # Nothing of TensorFlow's comes before our first line.
+    assert done.stderr.startswith("Using the ")
     assert "has hung after step 5" in done.stderr
     assert "has hung" in events(tmp_path / "run", "stop")[0]["message"]
 
@@ -147,29 +148,30 @@ def speeches(tmp_path_factory):
 
 
 WIDTH_64 = {"vocab_size": 1000, "embedding_size": 64, "hidden_size": 64, "num_attention_heads": 4}
-WIDTH_64 |= {"intermediate_size": 128, "max_position_embeddings": 32}
+WIDTH_64 |= {"intermediate_size": 128, "num_hidden_layers": 2, "max_position_embeddings": 32}
 
 
-def test_a_stalled_model_is_stopped_early_and_learns_with_the_remedy(speeches, tmp_path):
-    config = WIDTH_64 | {
-        "num_hidden_layers": 12,
-        "intermediate_size": 256,
-        "initializer_range": 0.16,
-    }
+def stall(speeches, folder, **sizes):
+    """Gives the run's flags, what it printed, and the two remedies that it names."""
     flags = {"learning_rate": 0.004, "num_warmup_steps": 100, "train_batch_size": 16}
-    flags |= {"log_every_steps": 100, "config": config}
+    flags |= {"log_every_steps": 100, "config": WIDTH_64 | sizes}
     # Past the probe, to try the guard that watches the run.
     unprobed = {"guards": "warn", "guard_stall": "on"}
-    outcome = train(speeches, tmp_path / "stalled", num_train_steps=2500, **unprobed, **flags)
+    outcome = train(speeches, folder, num_train_steps=2500, **unprobed, **flags)
     assert outcome.status == 3
-    assert "Risk of collapse" in outcome.stderr
-    assert max(saved_steps(str(tmp_path / "stalled"))) <= 500
+    assert max(saved_steps(str(folder))) <= 500
+    return (
+        flags,
+        outcome.stderr,
+        re.findall(r"--initial\w+=[\w.]+", outcome.stderr.splitlines()[-1]),
+    )
 
-    safer_range, local = re.findall(r"--initial\w+=[\w.]+", outcome.stderr.splitlines()[-1])
-    # From noise, this model needs thousands of steps to use context, but its tokens part.
-    train(speeches, tmp_path / "apart", safer_range, num_train_steps=1000, **flags).succeeded()
-    assert metrics(tmp_path / "apart")[-1]["token_cosine"] < 0.9
-    train(speeches, tmp_path / "cured", local, num_train_steps=600, **flags).succeeded()
+
+def test_a_stalled_model_is_stopped_early_and_learns_from_the_local_start(speeches, tmp_path):
+    sizes = {"num_hidden_layers": 12, "intermediate_size": 256, "initializer_range": 0.16}
+    flags, told, (_, local) = stall(speeches, tmp_path / "stalled", **sizes)
+    assert "Risk of collapse" in told
+    train(speeches, tmp_path / "cured", local, num_train_steps=400, **flags).succeeded()
     last = metrics(tmp_path / "cured")[-1]
     assert last["token_cosine"] < 0.9
     # Collapsed, the same model scores under 0.1.
@@ -177,15 +179,24 @@ def test_a_stalled_model_is_stopped_early_and_learns_with_the_remedy(speeches, t
     assert not events(tmp_path / "cured", "rollback")
 
 
+def test_a_stalled_models_tokens_part_at_the_range_that_is_advised(speeches, tmp_path):
+    """From noise it needs thousands of steps to use context. 12 layers part only after 1,000."""
+    sizes = {"num_hidden_layers": 4, "initializer_range": 0.3}
+    flags, _, (safer_range, _) = stall(speeches, tmp_path / "stalled", **sizes)
+    train(speeches, tmp_path / "apart", safer_range, num_train_steps=500, **flags).succeeded()
+    assert metrics(tmp_path / "apart")[-1]["token_cosine"] < 0.9
+
+
 def test_a_diverging_run_recovers_and_ends_near_a_healthy_one(speeches, tmp_path):
-    flags = {"config": WIDTH_64, "train_batch_size": 16, "do_eval": True, "log_every_steps": 50}
+    flags = {"config": WIDTH_64 | {"num_hidden_layers": 1}, "do_eval": True}
+    flags |= {"train_batch_size": 16, "log_every_steps": 50}
     flags |= {"num_train_steps": 600, "num_warmup_steps": 60}
     healthy, wild = tmp_path / "healthy", tmp_path / "wild"
     train(speeches, healthy, learning_rate=0.01, **flags).succeeded()
     train(speeches, wild, learning_rate=1, **flags).succeeded()
     assert not events(healthy, "rollback")
     assert events(wild, "rollback")
-    # A run that had merely stopped diverging would end about 0.25 higher.
+    # On four seeds it ends 0.04 to 0.09 lower. Left at the first rollback's rate, 0.3 higher.
     assert eval_results(wild)["loss"] < eval_results(healthy)["loss"] + 0.1
 
 

@@ -37,7 +37,7 @@ def test_the_host_holds_the_weights_only_to_save_them(base_records, tmp_path, mo
         return after_steps(segment, *arguments)
 
     monkeypatch.setattr(Segment, "after_steps", watched)
-    flags = {"num_train_steps": 4, "save_checkpoints_steps": 2, "config": {"num_hidden_layers": 1}}
+    flags = {"num_train_steps": 4, "save_checkpoints_steps": 2}
     train(base_records, tmp_path / "run", **flags).succeeded()
     assert held == [set()] * 4
     assert large <= tensors(tmp_path / "run/model.ckpt-4").keys()

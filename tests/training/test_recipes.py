@@ -48,7 +48,7 @@ def pretrained(base_corpus, base_vocab, tmp_path_factory):
     """A recipe's run of `pretrain` without the export, made when first asked for."""
     home = tmp_path_factory.mktemp("recipes")
     flags = SMALL | {"input_file": base_corpus, "spm_model_file": base_vocab, "max_seq_length": 64}
-    flags |= {"albert_config_file": write_config(home), "num_train_steps": 20}
+    flags |= {"albert_config_file": write_config(home, num_hidden_layers=2), "num_train_steps": 20}
     flags |= {"save_checkpoints_steps": 5, "eval_every_steps": 0, "keep_checkpoint_max": 0}
 
     def run_recipe(recipe, folder=None, **changes):
@@ -128,7 +128,7 @@ def test_budgets_in_epochs_and_tokens(base_records, tmp_path):
     manifest = json.loads((base_records / "manifest.json").read_text())
     records = sum(shard["records"] for shard in manifest["train"])
     flags = {"train_batch_size": 64, "warmup_proportion": 0.1}
-    flags["albert_config_file"] = write_config(tmp_path, num_hidden_layers=1)
+    flags["albert_config_file"] = write_config(tmp_path)
     course = checked(base_records, tmp_path / "a", num_train_epochs=0.5, **flags).course
     assert course.pacing.last_step == np.ceil(0.5 * records / 64)
 
@@ -172,6 +172,7 @@ def test_a_time_budget_ends_at_its_deadline_across_a_kill_and_repeats(
     flags = {"num_train_steps": None, "num_warmup_steps": None, "save_checkpoints_steps": 40}
     flags |= {"learning_rate": 0.002, "recipe": "cramming", "layer_drop_theta": 0.5}
     flags |= {"batch_ramp_share": 0, "schedule": "polynomial", "warmup_proportion": 0.025}
+    flags["config"] = {"num_hidden_layers": 2}
     folder = tmp_path / "run"
     with pytest.raises(Killed):
         train(base_records, folder, num_train_hours=0.1, **flags)
@@ -190,7 +191,7 @@ def test_a_time_budget_ends_at_its_deadline_across_a_kill_and_repeats(
 
 
 def test_xla_is_checked_first_and_a_disagreement_stops_the_run(base_records, tmp_path, monkeypatch):
-    flags = {"xla": True, "num_train_steps": 2, "config": {"num_hidden_layers": 1}}
+    flags = {"xla": True, "num_train_steps": 2}
     outcome = train(base_records, tmp_path / "run", **flags).succeeded()
     assert outcome.stderr.count(" agrees with plain float32") == 3
     assert outcome.stderr.index("agrees") < outcome.stderr.index("Training from step 0")

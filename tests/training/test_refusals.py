@@ -184,7 +184,7 @@ def test_recipes_and_budgets_that_cannot_work(refuse, tmp_path):
     refuse("--num_train_hours and --num_train_steps", num_train_hours=1)
     refuse("--warmup_proportion", num_train_hours=1, num_train_steps=None)
     refuse("--norm_first", layer_drop_theta=0.5)
-    refuse("2 groups", recipe="growth", share_layers=False)
+    refuse("2 groups", recipe="growth", share_layers=False, config={"num_hidden_layers": 2})
     refuse("--short_input_file", recipe="two_lengths")
     refuse("--num_train_hours", **dict.fromkeys(SHORT_RUN), repeat_budget_of=tmp_path)
     own = tmp_path / "own.json"

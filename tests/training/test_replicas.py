@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import shutil
 import socket
 import subprocess
@@ -20,6 +19,7 @@ from albert_tpu.training.engines.devices import recognise_gpu
 from albert_tpu.training.engines.engine import replica_batches
 from albert_tpu.training.engines.hosts import Placement, find_placement, reserved_port
 from tests.parity import assert_matches_from, expected, flags_of
+from tests.processes import Process
 from tests.runs import (
     SHORT_RUN,
     assert_same_tensors,
@@ -27,18 +27,11 @@ from tests.runs import (
     metrics,
     tensors,
     train,
-    training_command,
-    wait_for_step,
     weights_and_slots,
     write_config,
 )
 from tests.support import command_line, shared, unavailable
 
-RUN_ALL = """
-import json, sys
-from albert_tpu.commands import main
-sys.exit(max(map(main, json.load(sys.stdin))))
-"""
 # Each replica's step is traced apart, so each count of replicas comes once.
 LAYOUTS = [
     ("lamb", 8, {"micro_batch_size": 1}),
@@ -58,7 +51,7 @@ def test_replicas_with_and_without_accumulation(tmp_path):
         flags = parity_flags(shared(f"parity/{name}"), tmp_path / str(replicas)) | layout
         lines.append(command_line("run_pretraining", num_cpu_devices=replicas, **flags))
     # The CPU can be split only in a process where TensorFlow has not yet started.
-    subprocess.run([sys.executable, "-c", RUN_ALL], input=json.dumps(lines), text=True, check=True)
+    Process(*lines).finish().succeeded()
     for name, replicas, _ in LAYOUTS:
         original, folder = shared(f"parity/{name}"), tmp_path / str(replicas)
         assert json.loads((folder / "run.json").read_text())["facts"]["replicas"] == replicas
@@ -75,8 +68,15 @@ def test_two_processes_under_mpirun(tmp_path):
     original = shared("parity/lamb")
     mpirun = ["mpirun", "-n", "2", "--oversubscribe", "--allow-run-as-root", "--bind-to", "none"]
     layout = {"micro_batch_size": 2, "pack": True}
-    command = training_command(**parity_flags(original, tmp_path), **layout, do_eval=True)
-    done = subprocess.run([*mpirun, *command], capture_output=True, text=True, timeout=300)
+    line = command_line(
+        "run_pretraining", "--do_eval", **parity_flags(original, tmp_path), **layout
+    )
+    done = subprocess.run(
+        [*mpirun, sys.executable, "-m", "albert_tpu", *line],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
     assert done.returncode == 0, done.stderr
     assert_matches_from(0, original, tmp_path)
     assert done.stderr.count("Finished at step 10") == 1
@@ -97,57 +97,48 @@ def start_two_workers():
         yield functools.partial(start_workers, [first, second])
 
 
-def start_workers(ports, **flags):
+def start_workers(ports, held_at=None, **flags):
     cluster = {"worker": [f"localhost:{port}" for port in ports]}
     configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2)]
+    line = command_line("run_pretraining", **flags)
     return [
-        subprocess.Popen(
-            training_command(**flags),
-            env=os.environ | {"TF_CONFIG": json.dumps(config)},
-            stdin=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for config in configs
+        Process(line, held_at=held_at, environment={"TF_CONFIG": json.dumps(c)}) for c in configs
     ]
 
 
-def statuses(workers, seconds=300):
-    try:
-        for worker in workers:
-            worker.stdin.close()
-        return [(worker.wait(seconds), worker.stderr.read()) for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
+def outcomes(workers):
+    for worker in workers:
+        worker.release()
+    return [worker.finish() for worker in workers]
 
 
 @pytest.mark.slow
 def test_a_lost_or_stopped_worker_ends_the_job_and_a_restart_gives_the_unbroken_result(
     base_records, tmp_path, start_two_workers
 ):
-    config = write_config(tmp_path, hidden_dropout_prob=0.1, num_hidden_layers=1)
+    config = write_config(tmp_path, hidden_dropout_prob=0.1)
     flags = SHORT_RUN | {"albert_config_file": config, "input_file": base_records}
     flags |= {"num_train_steps": 60, "save_checkpoints_steps": 5, "keep_checkpoint_max": 0}
     flags |= {"eval_every_steps": 0}
     stopped, broken = tmp_path / "stopped", tmp_path / "broken"
 
     workers = start_two_workers(output_dir=stopped, held_at=50, **flags)
-    wait_for_step(40, stopped, workers[0])
+    workers[0].wait_for_step(40, stopped)
     workers[1].terminate()
-    for status, output in statuses(workers):
-        assert status == 75, output
-        assert f"step {max(saved_steps(str(stopped)))} saved" in output
+    for outcome in outcomes(workers):
+        assert outcome.status == 75, outcome.stderr
+        assert f"step {max(saved_steps(str(stopped)))} saved" in outcome.stderr
 
     chief, worker = start_two_workers(output_dir=broken, held_at=20, **flags)
-    wait_for_step(10, broken, chief)
+    chief.wait_for_step(10, broken)
     worker.kill()
-    [(status, output)] = statuses([chief], seconds=120)
-    assert status == 75, output
-    assert "Lost contact" in output
+    worker.finish()
+    outcome = chief.finish(seconds=120)
+    assert outcome.status == 75, outcome.stderr
+    assert "Lost contact" in outcome.stderr
 
-    for status, output in statuses(start_two_workers(output_dir=broken, **flags)):
-        assert status == 0, output
+    for outcome in outcomes(start_two_workers(output_dir=broken, **flags)):
+        outcome.succeeded()
     # Up to there, the first job was unbroken.
     assert_same_tensors(tensors(broken / "model.ckpt-40"), tensors(stopped / "model.ckpt-40"))
     assert [line["step"] for line in metrics(broken)] == list(range(1, 61))

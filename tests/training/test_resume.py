@@ -1,11 +1,11 @@
 """However a run is broken off, it ends bit for bit where an unbroken one does."""
 
+import functools
 import os
 import random
 import resource
 import shutil
 import signal
-import subprocess
 import time
 
 import pytest
@@ -13,6 +13,7 @@ import pytest
 from albert_tpu.model.checkpoint import saved_steps
 from albert_tpu.runtime import tf
 from albert_tpu.training.supervision.segment import Segment
+from tests.processes import Process
 from tests.runs import (
     SHORT_RUN,
     assert_same_tensors,
@@ -21,12 +22,9 @@ from tests.runs import (
     needs_estimator,
     tensors,
     train,
-    training_command,
-    wait_for_step,
-    wait_until,
     write_config,
 )
-from tests.support import run
+from tests.support import command_line, run
 
 pytestmark = pytest.mark.slow
 STEPS = 120
@@ -55,7 +53,7 @@ class Setup:
             masking="dynamic",
         ).succeeded()
         dropout = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
-        config = write_config(folder, num_hidden_layers=1, **dropout)
+        config = write_config(folder, **dropout)
         self.flags = FLAGS | {"albert_config_file": config}
         self.train(self.unbroken).succeeded()
 
@@ -64,9 +62,8 @@ class Setup:
 
     def start(self, folder, flags=None, **options):
         flags = SHORT_RUN | self.flags | (flags or {})
-        command = training_command(input_file=self.records, output_dir=folder, **flags)
-        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, text=True, **pipes, **options)
+        line = command_line("run_pretraining", input_file=self.records, output_dir=folder, **flags)
+        return Process(line, **options)
 
     def copy_until(self, step, folder):
         shutil.copytree(self.unbroken, folder)
@@ -91,25 +88,25 @@ def setup(base_corpus, base_vocab, tmp_path_factory):
 @pytest.mark.tensorflow
 def test_killed_while_saving_and_at_a_random_moment_and_then_terminated(setup, tmp_path):
     folder = tmp_path / "run"
-    with setup.start(folder, {"held_at": 25}) as process:
-        wait_for_step(15, folder, process)
-        wait_until(lambda: any("-model.ckpt" in name for name in os.listdir(folder)), process)
-        process.kill()
-    # Most likely between this step's checkpoint and its evaluation.
-    with setup.start(folder, {"held_at": 80}) as process:
-        wait_for_step(70, folder, process)
-        time.sleep(random.uniform(0, 0.05))
-        process.kill()
+    process = setup.start(folder, held_at=25)
+    process.wait_for_step(15, folder)
+    process.wait_until(lambda: any("-model.ckpt" in name for name in os.listdir(folder)))
+    process.kill()
+    process.finish()
 
-    with setup.start(folder, {"held_at": 95}) as process:
-        wait_for_step(85, folder, process)
-        process.terminate()
-        process.stdin.close()
-        output = process.stderr.read()
-    assert process.returncode == 75, output
-    assert f"step {max(saved_steps(str(folder)))} saved" in output
-    # Nothing of TensorFlow's comes before our first line.
-    assert output.startswith("Using the ")
+    process = setup.start(folder, held_at=80)
+    # Most likely between this step's checkpoint and its evaluation.
+    process.wait_for_step(70, folder)
+    time.sleep(random.uniform(0, 0.05))
+    process.kill()
+    process.finish()
+
+    process = setup.start(folder, held_at=95)
+    process.wait_for_step(85, folder)
+    process.terminate()
+    outcome = process.finish()
+    assert outcome.status == 75, outcome.stderr
+    assert f"step {max(saved_steps(str(folder)))} saved" in outcome.stderr
     setup.train(folder).succeeded()
     setup.assert_same_end(folder)
 
@@ -127,7 +124,7 @@ def test_the_estimator_does_not_start_again_unseen_after_losing_a_worker(
         return next_trip(segment, longest)
 
     monkeypatch.setattr(Segment, "next_trip", losing_a_worker_once)
-    outcome = train(base_records, tmp_path / "run", config={"num_hidden_layers": 1})
+    outcome = train(base_records, tmp_path / "run")
     assert outcome.status == 75
     assert "Lost the devices" in outcome.stderr
 
@@ -157,14 +154,9 @@ def test_a_full_disk_loses_nothing_and_ctrl_c_saves(setup, tmp_path, monkeypatch
     folder = tmp_path / "run"
     setup.copy_until(100, folder)
     room = (folder / "model.ckpt-100.data-00000-of-00001").stat().st_size - 1000
-
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-
-    with setup.start(folder, {"keep_checkpoint_max": 1}, preexec_fn=limit_file_size) as process:
-        output = process.stderr.read()
-    assert process.returncode == 2, output
-    assert "Traceback" not in output
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    outcome = setup.start(folder, {"keep_checkpoint_max": 1}, prepare=limit).finish()
+    assert "Traceback" not in outcome.refused().stderr
     assert saved_steps(str(folder)) == list(range(0, 101, 5))
 
     def with_ctrl_c(segment, longest, next_trip=Segment.next_trip):

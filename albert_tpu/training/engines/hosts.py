@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from albert_tpu import files
 from albert_tpu.errors import Refused
@@ -132,5 +133,13 @@ class Team:
         """Every process's value, the chief's first. It waits until all have called it."""
         if self.strategy is None:
             return [value]
-        values = self.strategy.run(lambda: tf.constant([value], tf.int64))
-        return self.strategy.gather(values, axis=0).numpy().tolist()
+        return self._gathered(tf.constant([value], tf.int64)).numpy().tolist()
+
+    @functools.cached_property
+    def _gathered(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """Traced once. An eager collective would be negotiated anew after every step."""
+        strategy: tf.distribute.Strategy = self.strategy
+        return tf.function(
+            lambda value: strategy.gather(strategy.run(tf.identity, (value,)), axis=0),
+            autograph=False,
+        )
