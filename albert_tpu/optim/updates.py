@@ -1,6 +1,9 @@
-"""The original's AdamW and LAMB, as pure functions of one tensor and its two moments."""
+"""The original's AdamW and LAMB, as pure functions of the weights and their two moments."""
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from albert_tpu.optim.scaling import BETA_1, BETA_2
 from albert_tpu.runtime import tf
@@ -37,11 +40,42 @@ def update(
     first = BETA_1 * before.first_moment + (1 - BETA_1) * gradient
     second = beta_2 * before.second_moment + (1 - beta_2) * tf.square(gradient)
     direction = first / (tf.sqrt(second) + _EPSILON)
-    if not any(part in name for part in _EXEMPT_NAME_PARTS):
+    if not _is_exempt(name):
         direction += _WEIGHT_DECAY * before.weight
         if optimizer == "lamb":
             rate = rate * _trust_ratio(before.weight, direction)
     return Trained(before.weight - rate * direction, first, second)
+
+
+def update_all(
+    optimizer: Optimizer,
+    before: Mapping[str, Trained],
+    gradients: Mapping[str, tf.Tensor],
+    rate: tf.Tensor,
+    rate_shares: Mapping[str, float],
+    beta_2: float = BETA_2,
+) -> dict[str, Trained]:
+    """Biases and gains are most of the tensors, and few of the values, so they go as one vector."""
+    vectors = [name for name in before if _is_exempt(name) and gradients[name].shape.rank == 1]
+    after = {
+        name: update(optimizer, name, own, gradients[name], rate * rate_shares.get(name, 1), beta_2)
+        for name, own in before.items()
+        if name not in vectors
+    }
+    if vectors:
+        sizes = [before[name].weight.shape[0] for name in vectors]
+        shares = np.array([rate_shares.get(name, 1) for name in vectors], np.float32)
+        rates = rate * shares.repeat(sizes)
+        columns = zip(*((*before[name], gradients[name]) for name in vectors), strict=True)
+        *joined, gradient = (tf.concat(parts, 0) for parts in columns)
+        updated = update(optimizer, vectors[0], Trained(*joined), gradient, rates, beta_2)
+        parted = map(Trained, *(tf.split(whole, sizes) for whole in updated))
+        after |= zip(vectors, parted, strict=True)
+    return after
+
+
+def _is_exempt(name: str) -> bool:
+    return any(part in name for part in _EXEMPT_NAME_PARTS)
 
 
 def _trust_ratio(weight: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:

@@ -217,16 +217,13 @@ class Step:
             before: dict[str, updates.Trained], gradients: list[tf.Tensor], *scalars: tf.Tensor
         ) -> dict[str, updates.Trained]:
             clip, rate = scalars
-            rates = {name: rate * self.rate_shares.get(name, 1.0) for name in weights}
-            return {
-                name: updates.update(
-                    self.optimizer, name, before[name], g * clip, rates[name], self.beta_2
-                )
-                for name, g in zip(weights, gradients, strict=True)
-            }
+            clipped = {name: g * clip for name, g in zip(weights, gradients, strict=True)}
+            return updates.update_all(
+                self.optimizer, before, clipped, rate, self.rate_shares, self.beta_2
+            )
 
         before = {
-            name: updates.Trained(w, *(variables[s].read_value() for s in updates.slot_names(name)))
+            name: updates.Trained(w, *(variables[s].value() for s in updates.slot_names(name)))
             for name, w in weights.items()
         }
         run = compiled(update) if self.task.fuse or self.xla else update

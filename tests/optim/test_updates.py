@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from albert_tpu.optim.schedule import Schedule
-from albert_tpu.optim.updates import Trained, update
+from albert_tpu.optim.updates import Trained, update, update_all
 from albert_tpu.runtime import tf
 
 pytestmark = pytest.mark.tensorflow
@@ -45,6 +45,22 @@ def test_lamb_moves_a_weight_of_zero():
 def test_epsilon_is_outside_the_root():
     weight, _, _ = one_update("adamw", "bias", [0.0, 0.0], [1e-5, 0.0])
     np.testing.assert_allclose(weight, [-0.1 * 1e-6 / (3.1623e-7 + 1e-6), 0], 1e-4)
+
+
+def test_joined_biases_move_as_each_would_alone():
+    rng = np.random.default_rng(0)
+    shapes = {"a/bias": 3, "a/kernel": (2, 3), "LayerNorm/gamma": 2, "gains": 4, "b/bias": 1}
+    drawn = {
+        name: [tf.constant(rng.random(s, np.float32)) for _ in range(4)]
+        for name, s in shapes.items()
+    }
+    before = {name: Trained(*tensors[:3]) for name, tensors in drawn.items()}
+    gradients = {name: tensors[3] for name, tensors in drawn.items()}
+    shares = {"LayerNorm/gamma": 0.25, "a/kernel": 0.5}
+    after = update_all("lamb", before, gradients, tf.constant(0.1), shares)
+    for name in shapes:
+        alone = update("lamb", name, before[name], gradients[name], 0.1 * shares.get(name, 1))
+        np.testing.assert_allclose(after[name], alone, atol=1e-6)
 
 
 @pytest.mark.parametrize(
