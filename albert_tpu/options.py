@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 from albert_tpu.errors import Faults
@@ -35,7 +35,7 @@ def allowed_values(annotation: Any) -> tuple[list[type], list[str]]:
     return [t for types, _ in members for t in types], [w for _, words in members for w in words]
 
 
-_annotations_of = functools.cache(typing.get_type_hints)
+_annotations_of: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 Stored runs depend on these values, so they can never change.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _SPREAD = 0x9E3779B9
 # A float32 holds 24 bits exactly; with more, rounding could give 1.0.
 _FLOAT_BITS = 24
 
-Word = np.uint32 | tf.Tensor
+Word: TypeAlias = np.uint32 | tf.Tensor
 
 
 def mix(*values: Any) -> tf.Tensor:

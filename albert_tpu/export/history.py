@@ -60,8 +60,7 @@ def _step_of(pretrained: Pretrained) -> int | None:
 def _run_record(folder: str) -> list[Facts]:
     path, record = os.path.join(folder, run_files.SETTINGS), {}
     try:
-        if files.exists(path):
-            record = files.read_versioned_json(path, run_files.FORMAT_VERSION)
+        record = run_files.read(folder, run_files.SETTINGS)
     except Refused:
         log.warning("%s can't be read, so the model card has no recipe.", path)
     parts = (record.get(name) for name in ("recipe", "settings", "facts"))

@@ -44,10 +44,8 @@ class Table:
 
     def take_over(self, folder: str) -> None:
         """Takes in the trials that the folder has begun, or refuses if they aren't comparable."""
-        path = os.path.join(folder, TRIALS_NAME)
-        if not files.exists(path):
+        if not (earlier := run_files.read(folder, TRIALS_NAME)):
             return
-        earlier = files.read_versioned_json(path, run_files.FORMAT_VERSION)
         self.trials = [Trial(**trial) for trial in earlier["trials"]]
         begun = {trial.task for trial in self.trials} | set(files.list_dir(folder))
         used = {name: digest for name, digest in earlier["rows"].items() if name in begun}
@@ -72,8 +70,7 @@ class Table:
 
     def save(self, folder: str, seeds: range) -> str:
         """Keeps all the trials, and gives the table of those with these seeds."""
-        content = dataclasses.asdict(self) | {"format_version": run_files.FORMAT_VERSION}
-        files.write_json(os.path.join(folder, TRIALS_NAME), content)
+        run_files.write(folder, TRIALS_NAME, dataclasses.asdict(self))
         text = as_markdown([trial for trial in self.trials if trial.seed in seeds])
         files.write_bytes(os.path.join(folder, TABLE_NAME), text.encode())
         return text

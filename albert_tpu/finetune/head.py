@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from albert_tpu import files
 from albert_tpu.errors import Refused
 from albert_tpu.model import weights as names
 from albert_tpu.model.config import AlbertConfig
@@ -72,16 +71,13 @@ class Head:
         return names.encoder_shapes(config) | pooler | self.own_shapes(config)
 
     def save(self, folder: str) -> None:
-        content = dataclasses.asdict(self) | {"format_version": run_files.FORMAT_VERSION}
-        files.write_json(os.path.join(folder, run_files.TASK), content)
+        run_files.write(folder, run_files.TASK, dataclasses.asdict(self))
 
 
 def head_in(folder: str) -> Head | None:
     """The head of the fine-tuning run in `folder`, if it holds one."""
-    path = os.path.join(folder, run_files.TASK)
-    if not files.exists(path):
+    if not (stored := run_files.read(folder, run_files.TASK)):
         return None
-    stored = files.read_versioned_json(path, run_files.FORMAT_VERSION)
     try:
         return Head(
             kind=stored["kind"],
@@ -92,4 +88,5 @@ def head_in(folder: str) -> Head | None:
             reading=stored["reading"],
         )
     except (KeyError, TypeError):
+        path = os.path.join(folder, run_files.TASK)
         raise Refused(f"{path} is incomplete. Restore it from a copy of the run.") from None

@@ -86,21 +86,19 @@ class BestScores:
 
 
 def record_best(folder: str, step: int, scores: Scores, scored: Scored) -> None:
-    version, only = {"format_version": run_files.FORMAT_VERSION}, None
+    only = None
     if scored.confusion is not None:
         matrix = {"step": step, "labels": scored.labels, "counts": scored.confusion.tolist()}
-        files.write_json(os.path.join(folder, run_files.CONFUSION), matrix | version)
+        run_files.write(folder, run_files.CONFUSION, matrix)
         predicted, true = (np.flatnonzero(scored.confusion.sum(axis)) for axis in (0, 1))
         only = scored.labels[predicted[0]] if len(predicted) == 1 < len(true) else None
-    content = dataclasses.asdict(BestScores(step, scores, only)) | version
-    files.write_json(os.path.join(folder, run_files.BEST_SCORES), content)
+    content = dataclasses.asdict(BestScores(step, scores, only))
+    run_files.write(folder, run_files.BEST_SCORES, content)
 
 
 def best_scores(folder: str) -> BestScores | None:
-    path = os.path.join(folder, run_files.BEST_SCORES)
-    if not files.exists(path):
+    if not (stored := run_files.read(folder, run_files.BEST_SCORES)):
         return None
-    stored = files.read_versioned_json(path, run_files.FORMAT_VERSION)
     return BestScores(stored["step"], stored["scores"], stored["only_prediction"])
 
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from albert_tpu.errors import Refused
 from albert_tpu.model.config import AlbertConfig
 from albert_tpu.optim.scaling import BETA_2
 from albert_tpu.options import Settings, option
 from albert_tpu.text.tokenizer import VocabularyChoice
+from albert_tpu.training.recipes import overridden, refuse_two_of
 from albert_tpu.training.settings import MAX_STEPS, Execution, GuardSettings, Saving
 
 _USUAL_LENGTH, _USUAL_EPOCHS = 512, 3
@@ -139,15 +139,10 @@ class TuningRun:
 
     @classmethod
     def pick(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> "TuningRun":
+        refuse_two_of(_ALTERNATIVES, given)
         # Once most batches are easy, a hard one looks like a spike, yet teaches the most.
-        values: dict[str, Any] = {"guard_spike": "off", **defaults}
-        usual_length = values.pop("max_seq_length", _USUAL_LENGTH)
-        for names in _ALTERNATIVES:
-            if names <= given.keys():
-                raise Refused(f"--{' and --'.join(sorted(names))} say the same thing. Give one.")
-            if names & given.keys():
-                values = {name: value for name, value in values.items() if name not in names}
-        values |= given
+        values = overridden({"guard_spike": "off", **defaults}, given, _ALTERNATIVES)
+        values["max_seq_length"] = given.get("max_seq_length")
         return cls(
             places=Places.pick(values),
             phases=Phases.pick(values),
@@ -156,7 +151,7 @@ class TuningRun:
             execution=Execution.pick(values),
             monitoring=TuningMonitoring.pick(values),
             guards=GuardSettings.pick(values),
-            usual_length=usual_length,
+            usual_length=defaults.get("max_seq_length", _USUAL_LENGTH),
         )
 
 

@@ -85,7 +85,7 @@ def _save(prefix: str, arrays: Arrays) -> None:
     save(prefix, *arrays.values())
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=8)
 def _saver(layout: tuple[tuple[str, np.dtype], ...]) -> Callable[..., None]:
     # A graph and session of its own work alike in eager code and while another graph runs.
     with tf.Graph().as_default():

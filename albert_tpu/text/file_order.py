@@ -19,15 +19,10 @@ def in_content_order(
     progress = Progress("Comparing files that start alike", len(ties))
     for paths in ties:
         # Plain copies need no order, and bytes are far quicker to compare than text.
-        if len(set(map(_bytes_digest, paths))) > 1:
+        if len(set(map(files.sha256, paths))) > 1:
             paths.sort(key=lambda path: _digest(text.encode() for text in read(path)))
         progress.advance()
     return [path for start in sorted(alike) for path in alike[start]]
-
-
-def _bytes_digest(path: str) -> bytes:
-    with files.open_read(path) as file:
-        return _digest(iter(lambda: file.read(2**20), b""))
 
 
 def _digest(parts: Iterable[bytes]) -> bytes:

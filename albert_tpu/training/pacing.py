@@ -9,7 +9,6 @@ import dataclasses
 import os
 from typing import NamedTuple
 
-from albert_tpu import files
 from albert_tpu.errors import Refused
 from albert_tpu.training import run_files
 
@@ -56,25 +55,23 @@ class Pacing:
 
     def save(self, folder: str, seconds_spent: float) -> None:
         content = {
-            "format_version": run_files.FORMAT_VERSION,
             "seconds_spent": round(seconds_spent, 3),
             "total_ticks": self.total_ticks,
             "last_step": self.last_step,
             "paces": self.paces,
         }
-        files.write_json(os.path.join(folder, run_files.BUDGET), content)
+        run_files.write(folder, run_files.BUDGET, content)
 
 
 def stored_pacing(folder: str) -> tuple[Pacing, float] | None:
     """What a run with a time budget has done, and the seconds that it has spent."""
-    path = os.path.join(folder, run_files.BUDGET)
-    if not files.exists(path):
+    if not (stored := run_files.read(folder, run_files.BUDGET)):
         return None
-    stored = files.read_versioned_json(path, run_files.FORMAT_VERSION)
     try:
         paces = [Pace(*map(int, pace)) for pace in stored["paces"]]
         if paces[0][:2] == (0, 0) and all(pace.ticks > 0 for pace in paces):
             return Pacing(int(stored["total_ticks"]), paces=paces), float(stored["seconds_spent"])
     except (KeyError, IndexError, TypeError, ValueError):
         pass
+    path = os.path.join(folder, run_files.BUDGET)
     raise Refused(f"{path} is damaged. Restore it, or start again in a new --output_dir.")

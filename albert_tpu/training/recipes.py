@@ -1,7 +1,7 @@
 """Named recipes. Each is a short file of flags, and the user's own flags override them."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from albert_tpu import files
@@ -9,6 +9,8 @@ from albert_tpu.errors import Refused
 from albert_tpu.model.config import preset_path
 from albert_tpu.training import run_files
 
+# Groups of flags that say the same thing in different units.
+Alike = Sequence[Set[str]]
 BUDGETS = frozenset(
     (
         "num_train_steps",
@@ -41,18 +43,22 @@ def recipe_flags(name: str) -> dict[str, Any]:
     return flags
 
 
-def overridden(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def overridden(
+    defaults: Mapping[str, Any], given: Mapping[str, Any], alike: Alike = (BUDGETS, WARMUPS)
+) -> dict[str, Any]:
     """A flag also sets aside a default that says the same thing in another unit."""
-    replaced: Collection[str] = {
-        name for names in (BUDGETS, WARMUPS) if names & given.keys() for name in names
-    }
+    replaced = {name for names in alike if names & given.keys() for name in names}
     return {name: value for name, value in defaults.items() if name not in replaced} | dict(given)
 
 
-def check_one_unit(given: Mapping[str, Any]) -> None:
-    for names in (BUDGETS, WARMUPS):
+def refuse_two_of(alike: Alike, given: Mapping[str, Any]) -> None:
+    for names in alike:
         if len(both := sorted(names & given.keys())) > 1:
             raise Refused(f"--{' and --'.join(both)} say the same thing. Give one.")
+
+
+def check_one_unit(given: Mapping[str, Any]) -> None:
+    refuse_two_of((BUDGETS, WARMUPS), given)
     timed = TIME_BUDGETS & given.keys()
     in_steps = {"num_warmup_steps", "start_warmup_step"} & given.keys()
     if timed and in_steps:

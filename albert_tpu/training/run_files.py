@@ -1,5 +1,10 @@
-"""The names of the files in a run's folder."""
+"""The files in a run's folder, and the version of those that are JSON."""
 
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from albert_tpu import files
 from albert_tpu.model.formats import TASK_NAME
 
 FORMAT_VERSION = 1
@@ -19,3 +24,13 @@ PREDICT_RESULTS = "predict_results.txt"
 LOG = "run.log"
 LOCK = ".lock"
 REPORT = "report.html"
+
+
+def read(folder: str, name: str) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    path = os.path.join(folder, name)
+    return files.read_versioned_json(path, FORMAT_VERSION) if files.exists(path) else {}
+
+
+def write(folder: str, name: str, content: Mapping[str, Any]) -> None:
+    files.write_json(os.path.join(folder, name), {**content, "format_version": FORMAT_VERSION})

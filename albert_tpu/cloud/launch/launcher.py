@@ -6,8 +6,7 @@ import os
 import shlex
 import shutil
 import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from albert_tpu import files
 from albert_tpu.cloud.launch import gcloud, health
@@ -20,6 +19,7 @@ from albert_tpu.cloud.launch.settings import LaunchSettings, TrainingCommand
 from albert_tpu.cloud.launch.waiting import Patience, Setback
 from albert_tpu.errors import AlbertError, Faults, GuardStop, Interrupted, Refused
 from albert_tpu.progress import log, log_to_file, show
+from albert_tpu.training.supervision.interrupts import handling
 
 _LOG_NAME = "launch.log"
 # Starting the job again would only repeat these.
@@ -68,21 +68,10 @@ def _describe(plan: LaunchPlan) -> str:
     )
 
 
-@contextlib.contextmanager
-def _signals_as_ctrl_c() -> Iterator[None]:
+def _signals_as_ctrl_c() -> contextlib.AbstractContextManager[None]:
     """A closed terminal must not leave a TPU on the bill, unless nohup asked to carry on."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
-    previous = {
-        number: signal.signal(number, signal.default_int_handler)
-        for number in numbers
-        if signal.getsignal(number) != signal.SIG_IGN
-    }
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    heeded = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    return handling(heeded, signal.default_int_handler)
 
 
 class _Launcher:

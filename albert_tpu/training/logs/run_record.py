@@ -3,13 +3,11 @@
 import dataclasses
 import importlib.metadata
 import json
-import os
 import platform
 import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from albert_tpu import files
 from albert_tpu.runtime import tf
 from albert_tpu.training import run_files
 
@@ -44,12 +42,8 @@ class RunRecord:
                 (found.version for found in importlib.metadata.distributions(name=package)), None
             )
         content = {**dataclasses.asdict(self), "versions": versions}
-        content["format_version"] = run_files.FORMAT_VERSION
-        files.write_json(os.path.join(folder, run_files.SETTINGS), content)
+        run_files.write(folder, run_files.SETTINGS, content)
 
 
 def earlier_recipe(folder: str) -> dict[str, Any]:
-    path = os.path.join(folder, run_files.SETTINGS)
-    if not files.exists(path):
-        return {}
-    return files.read_versioned_json(path, run_files.FORMAT_VERSION).get("recipe", {})
+    return run_files.read(folder, run_files.SETTINGS).get("recipe", {})

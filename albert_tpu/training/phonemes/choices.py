@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from albert_tpu import files
 from albert_tpu.data.phonemes.records import manifest_in
 from albert_tpu.data.phonemes.settings import PhonemeSettings
 from albert_tpu.errors import Refused
@@ -93,12 +92,9 @@ def fitted_to(config: AlbertConfig, name: str, symbols: int) -> AlbertConfig:
 
 
 def save_words(folder: str, words: list[str]) -> None:
-    content = {"format_version": run_files.FORMAT_VERSION, "words": words}
-    files.write_json(os.path.join(folder, _WORDS_FILE), content)
+    run_files.write(folder, _WORDS_FILE, {"words": words})
 
 
 def words_in(folder: str) -> list[str] | None:
     """What the word head of the checkpoints in this folder predicts, from its third class on."""
-    if not files.exists(path := os.path.join(folder, _WORDS_FILE)):
-        return None
-    return files.read_versioned_json(path, run_files.FORMAT_VERSION).get("words")
+    return run_files.read(folder, _WORDS_FILE).get("words")

@@ -66,11 +66,9 @@ class TextSource:
         self.config = Architecture.pick(given).applied_to(load_config(self._config_name))
         self.corpus_bytes = Corpus(self._corpus).total_bytes
 
-        self._record_path = os.path.join(self._folder, run_files.CHOICES)
-        earlier = {}
-        if files.exists(self._record_path):
-            earlier = files.read_versioned_json(self._record_path, run_files.FORMAT_VERSION)
-        self._remembered: Choices = earlier.get("choices", {})
+        self._remembered: Choices = run_files.read(self._folder, run_files.CHOICES).get(
+            "choices", {}
+        )
         recipe = None if "recipe" in given else self._remembered.pop("recipe", None)
         if recipe and any(saved_steps(self._folder)):
             raise Refused(
@@ -91,8 +89,7 @@ class TextSource:
 
     def _remember(self, choices: Choices) -> None:
         self._remembered |= choices
-        content = {"choices": self._remembered, "format_version": run_files.FORMAT_VERSION}
-        files.write_json(self._record_path, content)
+        run_files.write(self._folder, run_files.CHOICES, {"choices": self._remembered})
 
     def _example_choices(self) -> Choices:
         chosen = self._settle(sizing.example_choices(self.config, self.corpus_bytes, self.flags))

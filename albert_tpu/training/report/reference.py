@@ -19,9 +19,6 @@ _SHAPE = (
     *("embedding_size", "hidden_size", "intermediate_size", "num_attention_heads"),
     *("num_hidden_layers", "num_hidden_groups", "inner_group_num"),
 )
-_KEYS = ("masked_lm_loss", "context_gain", "sentence_order_loss", "masked_lm_accuracy")
-_SETTINGS = ("vocab_size", "train_batch_size", "max_seq_length", "learning_rate", "num_train_steps")
-_POINTS = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,17 +42,3 @@ def read_reference() -> Reference:
     content = files.read_versioned_json(str(PATH), FORMAT_VERSION)
     curves = {key: Curve(*np.array(pair, np.float64)) for key, pair in content["curves"].items()}
     return Reference(content["corpus"], content["settings"], curves)
-
-
-def summarise(run: RunLogs, corpus: str) -> dict[str, Any]:
-    """The content of the file. Each curve is a list of steps and a list of values."""
-    curves = {key: run.curve(key).averaged(_POINTS) for key in _KEYS if run.curve(key)}
-    return {
-        "format_version": FORMAT_VERSION,
-        "corpus": corpus,
-        "settings": {name: run.settings[name] for name in _SETTINGS},
-        "curves": {
-            key: [curve.steps.round().astype(int).tolist(), curve.values.round(3).tolist()]
-            for key, curve in curves.items()
-        },
-    }

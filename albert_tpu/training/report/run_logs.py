@@ -129,10 +129,7 @@ def read_run(folder: str) -> RunLogs:
 
 
 def _read_settings(folder: str) -> dict[str, Any]:
-    path = os.path.join(folder, run_files.SETTINGS)
-    if not files.exists(path):
-        return {}
-    content = files.read_versioned_json(path, run_files.FORMAT_VERSION)
+    content = run_files.read(folder, run_files.SETTINGS)
     sections = [content[name] for name in _SECTIONS if isinstance(content.get(name), dict)]
     settings: dict[str, Any] = {}
     for name, value in (item for section in sections for item in section.items()):
@@ -181,7 +178,7 @@ def _read_outcome(folder: str) -> Outcome | None:
 
 def _read_if_sound(folder: str, name: str) -> dict[str, Any]:
     try:
-        return files.read_versioned_json(os.path.join(folder, name), run_files.FORMAT_VERSION)
+        return run_files.read(folder, name)
     except (OSError, Refused):
         return {}
 

@@ -42,10 +42,7 @@ def run_over(
 
 def best_on(data: EvaluationData, folder: str) -> Best | None:
     """A score on other data says nothing about this."""
-    record = os.path.join(folder, run_files.BEST)
-    if not files.exists(record) or not has_best(folder):
-        return None
-    best = files.read_versioned_json(record, run_files.FORMAT_VERSION)
+    best = run_files.read(folder, run_files.BEST) if has_best(folder) else {}
     return Best(best["step"], best["score"]) if best.get("records") == data.fingerprint else None
 
 
@@ -95,8 +92,7 @@ class Evaluator:
             log.info("The best checkpoint on other data is now %s.", aside)
         checkpoint.write_checkpoint(prefix, arrays)
         best = {"step": step, "measure": self._data.best_by, "score": score}
-        best |= {"records": self._data.fingerprint, "format_version": run_files.FORMAT_VERSION}
-        files.write_json(os.path.join(self._folder, run_files.BEST), best)
+        run_files.write(self._folder, run_files.BEST, best | {"records": self._data.fingerprint})
 
     def evaluate_saved(self, job: Job, store: CheckpointStore, wait_secs: float) -> Scores:
         """Scores the latest checkpoint, then each newer one that appears within `wait_secs`."""

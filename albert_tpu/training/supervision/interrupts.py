@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 _NOTICE = b"\nFinishing this step to save a checkpoint. Press Ctrl-C again to quit without one.\n"
@@ -24,14 +24,17 @@ class StopRequest:
             with contextlib.suppress(OSError):
                 os.write(2, _NOTICE)
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        # Only the main thread may handle signals.
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-        previous = {number: signal.signal(number, self._handle) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def listening(self) -> contextlib.AbstractContextManager[None]:
+        return handling((signal.SIGINT, signal.SIGTERM), self._handle)
+
+
+@contextlib.contextmanager
+def handling(signals: Iterable[int], handler: Callable[[int, Any], Any]) -> Iterator[None]:
+    # Only the main thread may handle signals.
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in signals if is_main}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
