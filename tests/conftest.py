@@ -3,6 +3,7 @@
 import collections
 import gc
 import importlib.util
+import multiprocessing
 import os
 
 import pytest
@@ -28,6 +29,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("tpu_compiler"):
             item.add_marker(skip)
+
+
+@pytest.fixture(autouse=True)
+def _no_process_outlives_its_test():
+    yield
+    for process in multiprocessing.active_children():
+        process.kill()
 
 
 @pytest.fixture(scope="session")

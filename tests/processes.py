@@ -1,6 +1,7 @@
 """Commands in processes that a test can kill, forked from one that has TensorFlow loaded.
 
-The import takes longer than a short run. Tests of a process's start or end use `subprocess`.
+The import takes longer than a short run. But a fork ends without shutting Python and
+TensorFlow down, so a test of how a process exits asks for a `fresh` one.
 """
 
 import multiprocessing
@@ -25,13 +26,14 @@ class Process:
     machine, a run could end before the test gets to interrupt it.
     """
 
-    def __init__(self, *lines, held_at=None, prepare=None, environment=()):
+    def __init__(self, *lines, held_at=None, prepare=None, environment=(), fresh=False):
         self._scratch = tempfile.TemporaryDirectory()
         self._stderr, self._hold = (Path(self._scratch.name, name) for name in ("stderr", "hold"))
         self._stderr.touch()
         self._hold.touch()
         arguments = (lines, self._stderr, self._hold, held_at, prepare, environment)
-        self._process = _FORKS.Process(target=_run, args=arguments, daemon=True)
+        starter = multiprocessing.get_context("spawn") if fresh else _FORKS
+        self._process = starter.Process(target=_run, args=arguments)
         self._process.start()
         self.kill, self.terminate = self._process.kill, self._process.terminate
 

@@ -148,7 +148,7 @@ def speeches(tmp_path_factory):
 
 
 WIDTH_64 = {"vocab_size": 1000, "embedding_size": 64, "hidden_size": 64, "num_attention_heads": 4}
-WIDTH_64 |= {"intermediate_size": 128, "num_hidden_layers": 2, "max_position_embeddings": 32}
+WIDTH_64 |= {"intermediate_size": 128, "max_position_embeddings": 32}
 
 
 def stall(speeches, folder, **sizes):
@@ -188,7 +188,7 @@ def test_a_stalled_models_tokens_part_at_the_range_that_is_advised(speeches, tmp
 
 
 def test_a_diverging_run_recovers_and_ends_near_a_healthy_one(speeches, tmp_path):
-    flags = {"config": WIDTH_64 | {"num_hidden_layers": 1}, "do_eval": True}
+    flags = {"config": WIDTH_64, "do_eval": True}
     flags |= {"train_batch_size": 16, "log_every_steps": 50}
     flags |= {"num_train_steps": 600, "num_warmup_steps": 60}
     healthy, wild = tmp_path / "healthy", tmp_path / "wild"

@@ -97,13 +97,15 @@ def start_two_workers():
         yield functools.partial(start_workers, [first, second])
 
 
-def start_workers(ports, held_at=None, **flags):
+def start_workers(ports, held_at=None, fresh_chief=False, **flags):
     cluster = {"worker": [f"localhost:{port}" for port in ports]}
-    configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2)]
-    line = command_line("run_pretraining", **flags)
-    return [
-        Process(line, held_at=held_at, environment={"TF_CONFIG": json.dumps(c)}) for c in configs
-    ]
+
+    def start(index, fresh=False):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        line = command_line("run_pretraining", **flags)
+        return Process(line, held_at=held_at, environment={"TF_CONFIG": config}, fresh=fresh)
+
+    return [start(0, fresh_chief), start(1)]
 
 
 def outcomes(workers):
@@ -129,7 +131,7 @@ def test_a_lost_or_stopped_worker_ends_the_job_and_a_restart_gives_the_unbroken_
         assert outcome.status == 75, outcome.stderr
         assert f"step {max(saved_steps(str(stopped)))} saved" in outcome.stderr
 
-    chief, worker = start_two_workers(output_dir=broken, held_at=20, **flags)
+    chief, worker = start_two_workers(output_dir=broken, held_at=20, fresh_chief=True, **flags)
     chief.wait_for_step(10, broken)
     worker.kill()
     worker.finish()

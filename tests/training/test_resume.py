@@ -101,7 +101,7 @@ def test_killed_while_saving_and_at_a_random_moment_and_then_terminated(setup, t
     process.kill()
     process.finish()
 
-    process = setup.start(folder, held_at=95)
+    process = setup.start(folder, held_at=95, fresh=True)
     process.wait_for_step(85, folder)
     process.terminate()
     outcome = process.finish()

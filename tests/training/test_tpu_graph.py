@@ -14,7 +14,7 @@ from tests.small_model import random_weights
 
 pytestmark = [pytest.mark.slow, pytest.mark.tensorflow, needs_estimator]
 HOSTS, CORES = 32, 256
-CONFIG = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
+CONFIG = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1, "num_hidden_layers": 2}
 # The rewrite for the TPU replaces these before it looks for kernels.
 STRUCTURAL = {
     *("TPUReplicateMetadata", "TPUReplicatedInput", "TPUReplicatedOutput", "TPUCompilationResult"),
