@@ -56,5 +56,5 @@ setup(
         # The client needs google-api-core 1, whose later releases forbid TensorFlow's protobuf.
         "tpu": ["cloud-tpu-client==0.10", "google-api-core==1.31.5"],
     },
-    entry_points={"console_scripts": ["albert-tpu = albert_tpu.commands:main"]},
+    entry_points={"console_scripts": ["albert-tpu = albert_tpu.__main__:run"]},
 )

@@ -8,13 +8,13 @@ import os
 
 import pytest
 
+from albert_tpu.__main__ import OBJECTS_PER_COLLECTION
 from tests.support import as_text, base_documents, run
 
 # The models here are too small to gain from threads, which only spin beside other test processes.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Building a graph makes millions of objects, and the collector would go over them again and again.
-gc.set_threshold(200_000)
+gc.set_threshold(OBJECTS_PER_COLLECTION)
 
 
 def pytest_collection_modifyitems(items):
@@ -36,6 +36,21 @@ def _no_process_outlives_its_test():
     yield
     for process in multiprocessing.active_children():
         process.kill()
+
+
+@pytest.fixture
+def untraced(monkeypatch):
+    """`distribute` runs the real step op by op, which for a few steps is quicker than a graph.
+
+    For tests of what a command reads, chooses and writes. Those of the step's numbers need graphs.
+    """
+    from albert_tpu.training.engines.distribute_engine import DistributeEngine
+
+    def start(engine, *arguments, start=DistributeEngine.__init__):
+        start(engine, *arguments)
+        engine._take_steps, engine._score_batch = engine._trace_steps, engine._trace_scoring
+
+    monkeypatch.setattr(DistributeEngine, "__init__", start)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ The import takes longer than a short run. But a fork ends without shutting Pytho
 TensorFlow down, so a test of how a process exits asks for a `fresh` one.
 """
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -11,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from albert_tpu.__main__ import OBJECTS_PER_COLLECTION
 from albert_tpu.commands import main
 from albert_tpu.model.checkpoint import saved_steps
 from tests.support import Outcome
@@ -66,6 +68,7 @@ def _run(lines, stderr, hold, held_at, prepare, environment):
             time.sleep(0.01)
         replace(source, target)
 
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     os.replace = replace_when_released
     os.dup2(os.open(stderr, os.O_WRONLY), 2)
     os.environ.update(environment)

@@ -33,6 +33,7 @@ def trained(config, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("untraced")
 def test_the_parameters_are_those_that_training_saves(config, trained):
     stored = weights_and_slots(trained / "model.ckpt-1")
     saved = sum(array.size for name, array in stored.items() if "/adam_" not in name)

@@ -23,6 +23,7 @@ from tests.support import as_text, base_documents, run
 from tests.text.conftest import foreign_model  # noqa: F401
 from tests.text.test_tokenizer import PUBLISHED, SPECIALS
 
+pytestmark = pytest.mark.usefixtures("untraced")
 TEXT, CASED_IDS, LOWERED_IDS = "Bill paid the bill", [5, 7, 8, 6], [6, 7, 8, 6]
 ONE_STEP = {"num_train_steps": 1, "train_batch_size": 4, "keep_checkpoint_max": 0}
 # With tokenizer_config.json, without it, and with a flag against it. The first two part only

@@ -52,6 +52,7 @@ def test_it_prints_its_choices_guesses_and_files(first):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("untraced")
 def test_run_again_it_reuses_its_stages_and_choices(first, base_corpus, tmp_path):
     folder = shutil.copytree(first[0], tmp_path / "out")
     made = {p: p.stat().st_mtime_ns for p in folder.glob("records/*.tfrecord")}
@@ -78,6 +79,7 @@ def test_it_ends_with_a_saved_model_whose_card_describes_the_run(first):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("untraced")
 def test_a_finished_export_is_reused_and_an_edited_one_stops_the_run(first, base_corpus):
     folder, flags = first[0], {"input_file": base_corpus, "output_dir": first[0]}
     card = folder / "export/README.md"
@@ -99,6 +101,7 @@ def test_other_text_in_the_same_folder_is_refused(first, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("untraced")
 def test_it_continues_another_model_on_a_mix_of_corpora(first, base_corpus, tmp_path):
     (tmp_path / "other.txt").write_text(as_text(base_documents()[:50]))
     flags = {"input_file": f"{base_corpus},{tmp_path}/other.txt", "input_weights": "3,1"}

@@ -11,7 +11,7 @@ from tests.data.written_records import create, manifest_of, split_features
 from tests.runs import train
 from tests.support import run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("untraced")]
 CAP_WARNING = "The cap on targets"
 
 

@@ -17,6 +17,7 @@ from tests.small_model import random_weights, small_config
 from tests.support import ROOT, as_text, base_documents, run, unavailable
 from tests.text.test_tokenizer import download
 
+pytestmark = pytest.mark.usefixtures("untraced")
 CONFIG = small_config(vocab_size=300, max_position_embeddings=32)
 WEIGHTS = random_weights(CONFIG)
 

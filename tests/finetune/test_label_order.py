@@ -12,7 +12,7 @@ from tests.finetune import toy_tasks as toy
 from tests.finetune.toy_tasks import results, tune
 from tests.support import run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("untraced")]
 WEATHER = [("sunny", "warm"), ("snowy", "cold"), ("cloudy", "mild")]
 
 

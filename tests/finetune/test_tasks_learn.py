@@ -77,6 +77,7 @@ def test_tagging(tagger):
     assert scores["entity_f1"] == scores["eval_accuracy"] == 1
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_tagger_predicts_new_sentences(tagger, tmp_path):
     rows = predicted(tagger, toy.write_conll(tmp_path / "new.conll", 9, 2), tmp_path / "tags.csv")
     assert {row["word"] for row in rows if row["prediction"] == "B-LOC"} == set(toy.NAMES)

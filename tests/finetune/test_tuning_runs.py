@@ -48,6 +48,7 @@ def folder(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
 
 
+@pytest.mark.usefixtures("untraced")
 def test_evaluation_alone_scores_each_checkpoint_and_can_be_repeated(table, folder, tmp_path):
     flags = {"output_dir": folder, "train_file": table}
     run("run_classifier", "--do_eval", **flags).succeeded()
@@ -107,6 +108,7 @@ def test_13_rows_on_8_devices_score_as_on_one(folder, tmp_path):
     assert [line.split("\t")[1] for line in written] == [m for _, m in toy.mood_rows(13, seed=5)]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_predict_keeps_the_order_and_makes_no_formula(trained, tmp_path):
     texts = ["one two three four five six superb", "=awful(one)", "plain two"]
     new = toy.write_table(tmp_path / "new.csv", [(text,) for text in texts], ("Review",))
@@ -181,6 +183,7 @@ def test_a_finished_run_is_not_passed_off_as_one_on_other_data(model, table, fol
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_finished_runs_command_scores_its_best_on_another_file(model, table, tmp_path):
     def command(seed):
         path = toy.write_table(tmp_path / "held.tsv", toy.mood_rows(30, seed), ("Review", "Mood"))
@@ -210,6 +213,7 @@ def test_a_later_checkpoint_of_the_pretraining_run_is_pointed_out(model, table, 
     assert "is not used" not in same.stderr
 
 
+@pytest.mark.usefixtures("untraced")
 def test_training_that_goes_on_unscored_is_what_predicts(model, table, folder):
     flags = {"train_file": table, "predict_file": table}
     scored = tune("run_classifier", model, folder, "--do_eval", **flags).succeeded().stderr

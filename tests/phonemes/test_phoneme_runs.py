@@ -134,6 +134,7 @@ def test_a_run_resumes_exactly(source, tmp_path):
     assert "already holds these records" in (tmp_path / "run.log").read_text()
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_score_under_other_masks_does_not_compete_with_the_best(source, trained, tmp_path):
     folder = shutil.copytree(trained, tmp_path / "run")
     pretrain(flags_for(source, folder, word_mask_prob=0.5))

@@ -15,6 +15,7 @@ from tests.runs import pretrain_only, train, weights_and_slots
 from tests.small_model import random_weights, small_config
 from tests.support import as_text, base_documents, run
 
+pytestmark = pytest.mark.usefixtures("untraced")
 CONFIG = small_config(vocab_size=300)
 WEIGHTS = random_weights(CONFIG)
 TERM = "zoledronate"

@@ -14,6 +14,7 @@ from tests.runs import checked, eval_results, pretrain_only, tensors, train, wri
 from tests.small_model import random_weights
 from tests.support import run
 
+pytestmark = pytest.mark.usefixtures("untraced")
 BLOCK = "bert/encoder/transformer/group_0/inner_group_0"
 
 

@@ -181,7 +181,7 @@ def test_a_stalled_model_is_stopped_early_and_learns_from_the_local_start(speech
 
 def test_a_stalled_models_tokens_part_at_the_range_that_is_advised(speeches, tmp_path):
     """From noise it needs thousands of steps to use context. 12 layers part only after 1,000."""
-    sizes = {"num_hidden_layers": 4, "initializer_range": 0.3}
+    sizes = {"num_hidden_layers": 2, "initializer_range": 0.5}
     flags, _, (safer_range, _) = stall(speeches, tmp_path / "stalled", **sizes)
     train(speeches, tmp_path / "apart", safer_range, num_train_steps=500, **flags).succeeded()
     assert metrics(tmp_path / "apart")[-1]["token_cosine"] < 0.9

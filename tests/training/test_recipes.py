@@ -100,6 +100,7 @@ def test_micro_batches_change_nothing(pretrained, tmp_path):
     assert_same_tensors(ours, whole, 1e-4)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_model_of_another_architecture_is_used_like_any_other(pretrained, base_records, tmp_path):
     model = pretrained("cramming")
     table = toy_tasks.write_table(tmp_path / "moods.tsv", toy_tasks.mood_rows(30))
@@ -124,6 +125,7 @@ def test_a_run_is_not_continued_without_its_recipe(pretrained, base_corpus, tmp_
     run("pretrain", input_file=base_corpus, output_dir=folder).refused("--recipe=two_lengths")
 
 
+@pytest.mark.usefixtures("untraced")
 def test_budgets_in_epochs_and_tokens(base_records, tmp_path):
     manifest = json.loads((base_records / "manifest.json").read_text())
     records = sum(shard["records"] for shard in manifest["train"])

@@ -19,6 +19,8 @@ from tests.runs import (
 )
 from tests.support import as_text, base_documents, run
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 
 @pytest.fixture
 def refuse(base_records, tmp_path):

@@ -255,6 +255,7 @@ def test_a_run_in_a_bucket_lives_by_its_lease(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("untraced")
 def test_a_real_run(base_records, tmp_path):
     folder = tmp_path / "run"
     train(base_records, folder, eval_every_steps=5).succeeded()

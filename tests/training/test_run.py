@@ -135,6 +135,7 @@ def test_scores_count_each_held_out_record_once_as_numpy_does(finished, base_rec
     assert scores.keys() >= {"loss", "sentence_order_accuracy", "unigram_entropy", "context_gain"}
 
 
+@pytest.mark.usefixtures("untraced")
 def test_evaluating_alone_at_any_batch_size_gives_the_same_scores_and_keeps_the_best(
     finished, base_records
 ):
@@ -164,6 +165,7 @@ def test_a_side_evaluation_leaves_the_best_checkpoint_alone(finished, base_recor
     assert {path: path.read_bytes() for path in finished.glob("*best*")} == before
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_score_on_fewer_records_does_not_compete_with_the_best(finished, base_records):
     record = json.loads((finished / "best.json").read_text())
     (finished / "best.json").write_text(json.dumps(record | {"score": -1}))
@@ -183,6 +185,7 @@ def test_saves_by_the_clock_do_not_push_out_the_planned_ones(tmp_path):
     assert store.steps() == [10, 20, 27]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_an_evaluator_waits_for_a_checkpoint_but_not_for_ever(finished, base_records, tmp_path):
     flags = {"do_train": False, "do_eval": True, "num_train_steps": 12}
     folder = tmp_path / "followed"
@@ -197,6 +200,7 @@ def test_an_evaluator_waits_for_a_checkpoint_but_not_for_ever(finished, base_rec
     assert eval_results(folder) == pytest.approx(eval_results(finished))
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_finished_run_is_left_alone_or_extended(finished, base_records):
     before = metrics(finished)
     outcome = train(base_records, finished, **FLAGS).succeeded()
@@ -256,6 +260,7 @@ def test_a_bucket_serves_for_records_and_run(finished, base_records, monkeypatch
         run("run_pretraining", **flags).refused("is in use by process")
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_model_may_have_a_head_and_ids_that_the_records_do_not_use(base_vocab, tmp_path):
     (tmp_path / "text.txt").write_text(as_text([line] for d in base_documents() for line in d))
     run(
@@ -282,6 +287,7 @@ def test_a_model_may_have_a_head_and_ids_that_the_records_do_not_use(base_vocab,
     assert bias[300:].max() < 0 < bias[:300].max()
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_preset_and_auto_values_follow_the_records_and_the_batch(base_records, tmp_path):
     outcome = train(
         base_records,
@@ -300,6 +306,7 @@ def test_a_preset_and_auto_values_follow_the_records_and_the_batch(base_records,
     assert "before --start_warmup_step=3" in outcome.stderr
 
 
+@pytest.mark.usefixtures("untraced")
 def test_risks_are_named_before_step_1_and_the_users_config_is_kept(
     base_corpus, base_vocab, tmp_path, monkeypatch
 ):

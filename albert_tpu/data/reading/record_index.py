@@ -27,7 +27,7 @@ _THREADS = 16
 _TAIL_BYTES = 4096
 _SAMPLE_TOKENS = 2**20
 # Each place costs a seek and up to a block of reading, so a large sample is read in runs.
-_MAX_PLACES = 256
+_MAX_PLACES = 64
 
 
 @dataclasses.dataclass(frozen=True)
