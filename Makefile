@@ -36,7 +36,7 @@ test:
 lint: .venv/installed-tools
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/lint-imports --no-cache
+	.venv/bin/lint-imports --no-cache --no-logo
 	.venv/bin/mypy
 
 test-2.22: .venv/installed-tools .venv-peer/installed
