@@ -1,6 +1,7 @@
 """The ways a command ends early. Each is one short message and an exit status."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 
 
@@ -8,6 +9,7 @@ class AlbertError(Exception):
     """An outcome that the user can act on, and so needs no traceback."""
 
     exit_status = 1
+    log_level = logging.ERROR
 
 
 class Refused(AlbertError):
@@ -26,6 +28,12 @@ class Interrupted(AlbertError):
     """Stopped from outside with the work so far saved: the same command continues it."""
 
     exit_status = 75
+
+
+class Stopped(Interrupted):
+    """Interrupted on request, which is no error."""
+
+    log_level = logging.INFO
 
 
 class Faults:

@@ -4,6 +4,7 @@ Everything goes through the `albert_tpu` logger. On a terminal each progress lin
 before; elsewhere it is an ordinary line, written less often.
 """
 
+import collections
 import contextlib
 import logging
 import re
@@ -17,6 +18,9 @@ from albert_tpu import files
 from albert_tpu.errors import AlbertError
 
 log = logging.getLogger("albert_tpu")
+
+# As `extra`, for a message that several stages of a command may each have cause to give.
+ONCE = {"once": True}
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TERMINAL_INTERVAL_SECS = 0.5
@@ -109,6 +113,14 @@ class _LogFile(logging.Handler):
 
 @contextlib.contextmanager
 def _handled_by(handler: logging.Handler) -> Iterator[None]:
+    def is_news(record: logging.LogRecord) -> bool:
+        if not getattr(record, "once", False):
+            return True
+        told[record.getMessage()] += 1
+        return told[record.getMessage()] == 1
+
+    told: collections.Counter[str] = collections.Counter()
+    handler.addFilter(is_news)
     level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
@@ -147,7 +159,7 @@ def log_to_file(path: str, *, held: bool = False) -> Iterator[Callable[[], None]
             yield handler.start
         except AlbertError as error:
             # The console shows it later, when this file is already closed.
-            handler.emit(log.makeRecord(log.name, logging.ERROR, "", 0, "%s", (error,), None))
+            handler.emit(log.makeRecord(log.name, error.log_level, "", 0, "%s", (error,), None))
             raise
 
 

@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except HelpRequested as text:
             print(text)
         except AlbertError as error:
-            log.error("%s", error)
+            log.log(error.log_level, "%s", error)
             return error.exit_status
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""

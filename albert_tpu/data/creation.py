@@ -28,7 +28,7 @@ from albert_tpu.data.writing.local_runner import LocalRunner
 from albert_tpu.data.writing.shards import ShardTask, divide_evenly, is_written
 from albert_tpu.data.writing.survey import Survey, plan_job, survey
 from albert_tpu.data.writing.threads import Threads
-from albert_tpu.errors import Interrupted, Refused
+from albert_tpu.errors import Refused, Stopped
 from albert_tpu.progress import Progress, format_bytes, log
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.paths import refuse_output_among
@@ -73,7 +73,7 @@ def create_pretraining_data(
         with destination.working(), threads:
             return creation.run()
     except KeyboardInterrupt:
-        raise Interrupted("Interrupted. The same command carries on from here.") from None
+        raise Stopped("Interrupted. The same command carries on from here.") from None
 
 
 def _resolved(settings: ExampleSettings, destination: Destination) -> ExampleSettings:
@@ -138,7 +138,7 @@ class _Creation:
         if not found:
             return None
         destination.remove_work()
-        log.info("%s already has these records. Nothing to do.", destination.label)
+        log.info("These records are already made, in %s.", destination.folder)
         return summary.joined(found)
 
     def run(self) -> Manifest:
@@ -237,7 +237,6 @@ class _Creation:
         if files.is_url(self.destination.folder) and isinstance(self.runner, LocalRunner):
             disk.check_room(tempfile.gettempdir(), share * use.temporary, job.settings)
         if pending:
-            log.info("Writing about %s of records.", format_bytes(share * use.records))
             self.runner.write(job, pending, self.destination.scratch)
 
 

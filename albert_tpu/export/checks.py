@@ -57,7 +57,8 @@ def check_vocabulary(source: Source, folder: str) -> None:
 
 
 def agreement(what: str, largest: float) -> str:
-    return f"{what} was reloaded, and its outputs were within {largest:.1e} of the source's."
+    nearness = f"within {largest:.1e} of" if largest else "the same as"
+    return f"{what} was reloaded, and its outputs were {nearness} the source's."
 
 
 def _mismatch(what: str, evidence: str) -> Refused:

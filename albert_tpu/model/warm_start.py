@@ -1,4 +1,4 @@
-"""Takes starting weights from another model, and accounts for every tensor."""
+"""Takes starting weights from another model, and tells of the tensors that are new or left over."""
 
 import re
 from collections.abc import Collection
@@ -8,6 +8,8 @@ from albert_tpu.model.formats.stored_weights import StoredWeights, some_of
 from albert_tpu.model.weights import Arrays, Shapes, count_parameters
 from albert_tpu.progress import log
 
+# Fine-tuning always leaves these behind.
+_PRETRAINING_HEAD = re.compile(r"cls/(predictions|seq_relationship|mask_predictor|word_predictor)/")
 _GROUP = re.compile(r"/group_\d+/")
 
 
@@ -55,6 +57,7 @@ def load_weights(
     )
     if new := wanted.keys() - sources.keys():
         log.warning("Not in the checkpoint, so starting untrained: %s.", some_of(new))
-    if unused := available.keys() - sources.values():
+    unused = available.keys() - sources.values()
+    if unused := {name for name in unused if not _PRETRAINING_HEAD.match(name)}:
         log.warning("In the checkpoint, but not used by this model: %s.", some_of(unused))
     return {name: arrays[source] for name, source in sources.items()}

@@ -10,7 +10,7 @@ from typing import Literal
 from albert_tpu import files
 from albert_tpu.errors import Refused
 from albert_tpu.options import Settings, option
-from albert_tpu.progress import Progress, format_bytes, log
+from albert_tpu.progress import ONCE, Progress, format_bytes, log
 from albert_tpu.text import detection, lines, prose, tables
 from albert_tpu.text.compression import OnBytes, read_head
 from albert_tpu.text.file_order import in_content_order
@@ -116,7 +116,7 @@ class Corpus:
             raise Refused(f"--input_file={settings.input_file} holds no text. Name other files.")
         self.paths = [source.path for source in self._sources]
         self.total_bytes = sum(source.size for source in self._sources)
-        log.info("%s", self._summary(len(sources) - len(self._sources)))
+        log.info("%s", self._summary(len(sources) - len(self._sources)), extra=ONCE)
 
     def documents(self, on_bytes: OnBytes = None) -> Iterator[Document]:
         """`on_bytes` is told how many bytes of the files on disk each step has consumed."""
@@ -124,7 +124,9 @@ class Corpus:
         for source in self._sources:
             yield from self._documents(source, bad_lines, on_bytes)
         if bad_lines.count != self.skipped_lines:
-            log.warning(f"Bad lines skipped: {bad_lines.count:,}. The first: {bad_lines.first}.")
+            log.warning(
+                f"Bad lines skipped: {bad_lines.count:,}. The first: {bad_lines.first}.", extra=ONCE
+            )
         self.skipped_lines = bad_lines.count
 
     def _in_order(self, sources: dict[str, _Source]) -> list[_Source]:
@@ -207,7 +209,8 @@ def _warn_of_lost_files(sources: list[_Source]) -> None:
     if lost := [source.lost_lines for source in sources if source.lost_lines]:
         log.warning(
             f"Files skipped whole: {len(lost):,}, with {sum(bad.count for bad in lost):,} bad "
-            f"lines. The first: {lost[0].first}. Check --input_encoding and --text_column."
+            f"lines. The first: {lost[0].first}. Check --input_encoding and --text_column.",
+            extra=ONCE,
         )
 
 

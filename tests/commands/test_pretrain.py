@@ -42,6 +42,7 @@ def test_it_prints_its_choices_guesses_and_files(first):
         "--initial_weights=local --learning_rate=0.00198 --schedule=trapezoid",
     ):
         assert part in outcome.stderr
+    assert outcome.stderr.count("Text: ") == 1
     guesses = [line for line in outcome.stderr.splitlines() if "(was: " in line]
     assert len(guesses) == 5
     assert all(line.count("[MASK]") == 1 for line in guesses)

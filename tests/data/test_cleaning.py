@@ -204,7 +204,7 @@ def test_records_from_before_a_flag_existed_are_not_taken_for_its_own(make, tmp_
     manifest = manifest_of(tmp_path / "out")
     del manifest["settings"]["deduplicate"]
     (tmp_path / "out" / "manifest.json").write_text(json.dumps(manifest))
-    assert "Nothing to do" in make(base_documents()[:5]).succeeded().stderr
+    assert "already made" in make(base_documents()[:5]).succeeded().stderr
     make(base_documents()[:5], deduplicate=75).refused("--deduplicate=0 (now 75)")
 
 

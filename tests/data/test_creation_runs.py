@@ -139,7 +139,7 @@ def test_output_files_are_filled_evenly_and_each_has_its_manifest(
         "x.tfrecord",
         "y",
     ]
-    assert "Nothing to do" in create(base_corpus, base_vocab, None, output_file=listed).stderr
+    assert "already made" in create(base_corpus, base_vocab, None, output_file=listed).stderr
 
 
 @pytest.mark.tensorflow
@@ -253,7 +253,7 @@ def test_finished_records_are_kept_and_what_differs_is_named(tmp_path, base_corp
     other.write_text(base_corpus.read_text() + "one more line\n")
     create(base_corpus, base_vocab, out).succeeded()
     before = contents(out)
-    assert "Nothing to do" in create(base_corpus, base_vocab, out, num_workers=3).succeeded().stderr
+    assert "already made" in create(base_corpus, base_vocab, out, num_workers=3).succeeded().stderr
     create(base_corpus, base_vocab, out, ngram=2).refused("--ngram=3 (now 2)")
     create(other, base_vocab, out).refused("other text")
     assert contents(out) == before

@@ -27,7 +27,7 @@ def test_records_have_the_share_asked_for(base_corpus, base_vocab, tmp_path, len
     masked = features["masked_lm_weights"].sum() / features["input_mask"].sum()
     assert masked == pytest.approx(share, abs=0.004)
     again = run("create_pretraining_data", **flags, max_predictions_per_seq=cap)
-    assert "Nothing to do" in again.succeeded().stderr
+    assert "already made" in again.succeeded().stderr
 
 
 def test_a_cap_that_binds_only_a_little_is_told(base_corpus, base_vocab, tmp_path):

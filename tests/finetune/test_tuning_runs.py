@@ -39,6 +39,7 @@ def trained(model, table, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "run"
     outcome = tune("run_classifier", model, folder, "--do_train", train_file=table, **STEPS)
     assert "15 of 150 are held out" in outcome.succeeded().stderr
+    assert "Warning" not in outcome.stderr
     assert not (folder / "eval_results.txt").exists()
     return folder
 

@@ -167,7 +167,7 @@ def test_a_full_disk_loses_nothing_and_ctrl_c_saves(setup, tmp_path, monkeypatch
     monkeypatch.setattr(Segment, "next_trip", with_ctrl_c)
     outcome = setup.train(folder)
     assert (outcome.status, max(saved_steps(str(folder)))) == (75, 107)
-    assert "step 107 saved" in outcome.stderr
+    assert "step 107 saved" in outcome.stderr and "Error" not in outcome.stderr
     setup.train(folder).succeeded()
     setup.assert_same_end(folder)
 

@@ -17,7 +17,7 @@ from albert_tpu.cloud.launch.remote_job import JobState, RemoteJob, latest_step
 from albert_tpu.cloud.launch.rental import Rental
 from albert_tpu.cloud.launch.settings import LaunchSettings, TrainingCommand
 from albert_tpu.cloud.launch.waiting import Patience, Setback
-from albert_tpu.errors import AlbertError, Faults, GuardStop, Interrupted, Refused
+from albert_tpu.errors import AlbertError, Faults, GuardStop, Interrupted, Refused, Stopped
 from albert_tpu.progress import log, log_to_file, show
 from albert_tpu.training.supervision.interrupts import handling
 
@@ -103,7 +103,7 @@ class _Launcher:
         if status == GuardStop.exit_status:
             raise GuardStop("A guard stopped the job. The evidence is in its log above.")
         if status == Interrupted.exit_status:
-            raise Interrupted("Stopped with a checkpoint. The same command continues the run.")
+            raise Stopped("Stopped with a checkpoint. The same command continues the run.")
         if not is_given_back:
             raise AlbertError(f"The run in {self._plan.output_dir} is done, but its TPU remains.")
         log.info("Done. The run is in %s.", self._plan.output_dir)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from albert_tpu import files
-from albert_tpu.errors import GuardStop, Interrupted, Refused
+from albert_tpu.errors import GuardStop, Interrupted, Refused, Stopped
 from albert_tpu.progress import format_duration, log
 from albert_tpu.training import run_files
 from albert_tpu.training.engines.engine import Engine
@@ -60,15 +60,18 @@ class Supervisor:
                 with self._stop_request.listening(), failures.lost_connections():
                     self._train()
         except (GuardStop, Interrupted, Refused, OSError) as ending:
-            kinds: dict[type, Kind] = {GuardStop: "stop", Interrupted: "interrupted"}
+            kinds: dict[int, Kind] = {
+                GuardStop.exit_status: "stop",
+                Interrupted.exit_status: "interrupted",
+            }
             with contextlib.suppress(OSError):
-                self.note(kinds.get(type(ending), "failed"), str(ending))
+                self.note(kinds.get(getattr(ending, "exit_status", 0), "failed"), str(ending))
             raise
         finally:
             self._logbook.refresh_report(force=True)
         # The run is whole, so no event is noted, but the command may have hours of other work.
         if any(self._team.gather(self._stop_request.is_made)):
-            raise Interrupted(
+            raise Stopped(
                 "Stopped by a signal, after the last step. Run the same command to continue."
             )
         return self._scores
@@ -96,7 +99,7 @@ class Supervisor:
             elif segment.finding:
                 raise GuardStop(remedies.describe_stop(segment.finding, job, self._position))
             if segment.is_interrupted and self._position.step < timetable.last_step:
-                raise Interrupted(
+                raise Stopped(
                     f"Stopped by a signal, with step {self._position.step:,} saved. Run the same "
                     "command to continue."
                 )
