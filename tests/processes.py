@@ -44,7 +44,7 @@ class Process:
         while not condition():
             assert self._process.is_alive(), self._stderr.read_text()
             assert time.monotonic() < deadline
-            time.sleep(0.002)
+            time.sleep(0.01)
 
     def wait_for_step(self, step, folder):
         self.wait_until(lambda: max(saved_steps(str(folder)), default=0) >= step)

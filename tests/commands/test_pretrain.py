@@ -80,7 +80,6 @@ def test_it_ends_with_a_saved_model_whose_card_describes_the_run(first):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("untraced")
 def test_a_finished_export_is_reused_and_an_edited_one_stops_the_run(first, base_corpus):
     folder, flags = first[0], {"input_file": base_corpus, "output_dir": first[0]}
     card = folder / "export/README.md"
