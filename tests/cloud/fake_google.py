@@ -15,6 +15,8 @@ import subprocess
 import sys
 import threading
 
+from tests.support import unavailable
+
 NAME, ZONE, PROJECT, TOKEN = "albert-1", "europe-west4-a", "my-project", "token-1"
 PLACE = f"projects/{PROJECT}/locations/{ZONE}"
 NO_CAPACITY = f'There is no more capacity in the zone "{ZONE}"; you can try in another zone'
@@ -62,6 +64,8 @@ class Refusal(Exception):
 
 class FakeGoogle:
     def __init__(self, folder):
+        if missing := [tool for tool in _VM_TOOLS.split() if not shutil.which(tool)]:
+            unavailable(f"needs these programs of a TPU VM on PATH: {', '.join(missing)}")
         self.folder, self.home, self.bin = folder, folder / "home", folder / "bin"
         self.node = self.request = None
         self.calls, self.health_reads, self.create_errors = [], [], []
