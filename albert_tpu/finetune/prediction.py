@@ -60,7 +60,8 @@ def predict(given: Mapping[str, Any]) -> None:
 
     data = ScoredExamples(split, head, settings.predict_batch_size, devices.replicas)
     engine = scoring_engine(start, head, execution, devices)
-    outputs, scores = data.run(engine, start.trained_weights(head))
+    with devices.team.leaving_together():
+        outputs, scores = data.run(engine, start.trained_weights(head))
     if devices.team.is_chief:
         files.make_dirs(folder)
         split.write_table(outputs, settings.output_file)

@@ -49,9 +49,10 @@ def fine_tune(run: TuningRun, reader: ProblemReader) -> Scores:
             run_folder.check_is_same_task(folder, problem.head)
         log.info("Using %s.", devices)
         phases = _Phases(run, start, problem, devices, start_log)
-        scores = phases.train() if run.phases.do_train else phases.score_alone()
-        if problem.prediction:
-            phases.predict(problem.prediction)
+        with devices.team.leaving_together():
+            scores = phases.train() if run.phases.do_train else phases.score_alone()
+            if problem.prediction:
+                phases.predict(problem.prediction)
         return scores
 
 

@@ -1,23 +1,28 @@
 """Any layout of replicas and processes gives the original's one-device result."""
 
+import contextlib
 import functools
 import json
 import shutil
 import socket
 import subprocess
 import sys
+import time
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from albert_tpu.data.input import training_batches
 from albert_tpu.data.record_set import open_records
-from albert_tpu.errors import Refused
+from albert_tpu.errors import GuardStop, Refused, Stopped
 from albert_tpu.model.checkpoint import saved_steps
+from albert_tpu.runtime import tf
 from albert_tpu.training.batch_layout import check_train_batch
 from albert_tpu.training.engines.devices import recognise_gpu
 from albert_tpu.training.engines.engine import replica_batches
-from albert_tpu.training.engines.hosts import Placement, find_placement, reserved_port
+from albert_tpu.training.engines.hosts import Placement, Team, find_placement, reserved_port
+from albert_tpu.training.supervision.checkpoint_store import CheckpointStore
 from tests.parity import assert_matches_from, expected, flags_of
 from tests.processes import Process
 from tests.runs import (
@@ -97,21 +102,24 @@ def start_two_workers():
         yield functools.partial(start_workers, [first, second])
 
 
-def start_workers(ports, held_at=None, fresh_chief=False, **flags):
+def start_workers(ports, held_at=None, prepare=None, fresh_chief=False, **flags):
     cluster = {"worker": [f"localhost:{port}" for port in ports]}
 
     def start(index, fresh=False):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
         line = command_line("run_pretraining", **flags)
-        return Process(line, held_at=held_at, environment={"TF_CONFIG": config}, fresh=fresh)
+        place = {"TF_CONFIG": config}
+        return Process(line, held_at=held_at, prepare=prepare, environment=place, fresh=fresh)
 
     return [start(0, fresh_chief), start(1)]
 
 
-def outcomes(workers):
-    for worker in workers:
-        worker.release()
-    return [worker.finish() for worker in workers]
+def save_slowly_after_step_40():
+    def save_slowly(store, step, arrays, save=CheckpointStore.save):
+        time.sleep(1 if step > 40 else 0)
+        save(store, step, arrays)
+
+    CheckpointStore.save = save_slowly
 
 
 @pytest.mark.slow
@@ -124,10 +132,13 @@ def test_a_lost_or_stopped_worker_ends_the_job_and_a_restart_gives_the_unbroken_
     flags |= {"eval_every_steps": 0}
     stopped, broken = tmp_path / "stopped", tmp_path / "broken"
 
-    workers = start_two_workers(output_dir=stopped, held_at=50, **flags)
+    workers = start_two_workers(50, save_slowly_after_step_40, output_dir=stopped, **flags)
     workers[0].wait_for_step(40, stopped)
     workers[1].terminate()
-    for outcome in outcomes(workers):
+    workers[0].release()
+    # The chief last: what the other says must be true as it leaves, when mpirun would end the job.
+    for worker in reversed(workers):
+        outcome = worker.finish()
         assert outcome.status == 75, outcome.stderr
         assert f"step {max(saved_steps(str(stopped)))} saved" in outcome.stderr
 
@@ -139,8 +150,8 @@ def test_a_lost_or_stopped_worker_ends_the_job_and_a_restart_gives_the_unbroken_
     assert outcome.status == 75, outcome.stderr
     assert "Lost contact" in outcome.stderr
 
-    for outcome in outcomes(start_two_workers(output_dir=broken, **flags)):
-        outcome.succeeded()
+    for worker in start_two_workers(output_dir=broken, **flags):
+        worker.finish().succeeded()
     # Up to there, the first job was unbroken.
     assert_same_tensors(tensors(broken / "model.ckpt-40"), tensors(stopped / "model.ckpt-40"))
     assert [line["step"] for line in metrics(broken)] == list(range(1, 61))
@@ -149,6 +160,21 @@ def test_a_lost_or_stopped_worker_ends_the_job_and_a_restart_gives_the_unbroken_
     del flags["input_file"]
     train(base_records, stopped, **flags).succeeded()
     assert_same_tensors(*(weights_and_slots(f / "model.ckpt-60") for f in (stopped, broken)), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("ending", "exchanges"), [(None, 1), (Stopped, 1), (GuardStop, 1), (Refused, 0)]
+)
+def test_a_shared_ending_waits_for_the_others_and_stands_if_they_leave_first(ending, exchanges):
+    gone = tf.errors.UnavailableError(None, None, "Socket closed")
+    with (
+        mock.patch.object(Team, "gather", side_effect=gone) as gather,
+        pytest.raises(ending) if ending else contextlib.nullcontext(),
+        Team().leaving_together(),
+    ):
+        if ending:
+            raise ending
+    assert gather.call_count == exchanges
 
 
 def test_the_replicas_of_a_pod_read_disjoint_rows_that_cover_the_epoch():

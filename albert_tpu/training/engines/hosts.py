@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from albert_tpu import files
-from albert_tpu.errors import Refused
+from albert_tpu.errors import GuardStop, Refused, Stopped
 from albert_tpu.progress import log
 from albert_tpu.runtime import tf
 
@@ -134,6 +134,25 @@ class Team:
         if self.strategy is None:
             return [value]
         return self._gathered(tf.constant([value], tf.int64)).numpy().tolist()
+
+    @contextlib.contextmanager
+    def leaving_together(self) -> Iterator[None]:
+        """No process leaves the block before all have come to the same end of it.
+
+        One that left at once could take its part of the last exchange with it, and mpirun would
+        answer its exit status by killing a chief that is still saving.
+        """
+        try:
+            yield
+        except (GuardStop, Stopped):
+            self._take_leave()
+            raise
+        self._take_leave()
+
+    def _take_leave(self) -> None:
+        # The first to leave may cut this exchange short, but by then all have begun it.
+        with contextlib.suppress(tf.errors.OpError):
+            self.gather(0)
 
     @functools.cached_property
     def _gathered(self) -> Callable[[tf.Tensor], tf.Tensor]:

@@ -52,7 +52,8 @@ def run_pretraining(run: PretrainingRun, open_objective: OpenObjective = AlbertO
         if run.inputs.do_train:
             starting.check_numerics_if_asked(last, devices, run.execution, run.guards)
             engines = starting.engines_on(devices)
-            return starting.train(jobs, engines, store, devices, record, on_start)
+            with devices.team.leaving_together():
+                return starting.train(jobs, engines, store, devices, record, on_start)
 
         # This takes no lock, so that it can follow a run that another process is training.
         assert last.evaluation_data
