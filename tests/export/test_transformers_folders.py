@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -122,6 +123,25 @@ def largest_gap(config, weights, head, theirs):
     ours = our_outputs(config, weights, head, theirs)
     assert {name for name in theirs if "logits" in name} <= ours.keys()
     return max(np.abs(np.ravel(ours[name]) - theirs[name].ravel()).max() for name in ours)
+
+
+def largest_gap_by_parts(config, weights, head, theirs):
+    """For ALBERT base, whose logits float32 moves by 6e-5 to 1e-4 with the CPU's order of sums.
+
+    The encoder and the head are each compared as they are, and the whole with sums in float64.
+    """
+    vectors = theirs["last_hidden_state"].reshape(-1, config.hidden_size).astype(np.float32)
+    logits = heads.masked_lm_logits(Encoder(config, weights), tf.constant(vectors))
+    of_head = np.abs(np.ravel(logits) - theirs["logits"].ravel()).max()
+    without_logits = {name: array for name, array in theirs.items() if name != "logits"}
+    of_encoder = largest_gap(config, weights, head, without_logits)
+
+    def exact_product(left, right, matmul=tf.matmul, **options):
+        product = matmul(tf.cast(left, tf.float64), tf.cast(right, tf.float64), **options)
+        return tf.cast(product, tf.float32)
+
+    with mock.patch.object(tf, "matmul", exact_product):
+        return max(of_encoder, of_head, largest_gap(config, weights, head, theirs))
 
 
 def assert_loads_whole(facts):
@@ -330,14 +350,15 @@ def test_a_published_model_agrees_with_transformers_and_survives_a_round_trip(ex
     if name not in exchange.sources:
         (pytest.skip if name == "albert_base" else unavailable)(f"needs {PUBLISHED[name]}")
     config, weights, tokenizer, _ = exchange.sources[name]
-    assert largest_gap(config, weights, None, exchange.arrays(name)) < TOLERANCE
+    gap = largest_gap_by_parts if name == "albert_base" else largest_gap
+    assert gap(config, weights, None, exchange.arrays(name)) < TOLERANCE
     if name == "albert_base":
         # From the published file, transformers takes a spare copy of this bias that is all zeros.
         assert weights[MASKED_LM_BIAS].any()
         as_read = weights | {MASKED_LM_BIAS: 0 * weights[MASKED_LM_BIAS]}
     else:
         as_read = weights
-    assert largest_gap(config, as_read, None, exchange.arrays(f"{name}_hub")) < TOLERANCE
+    assert gap(config, as_read, None, exchange.arrays(f"{name}_hub")) < TOLERANCE
     assert not exchange.facts(name)["loading"]["missing_keys"]
     assert exchange.facts(name)["ids"] == [tokenizer.encode(line) for line in token_lines()]
     back = open_pretrained(str(exchange.work / name))
