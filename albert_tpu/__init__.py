@@ -15,7 +15,7 @@ def load_model(
     do_lower_case: bool | None = None,
     keep_accents: bool | None = None,
 ) -> "TextModel":
-    """Takes what --init_checkpoint takes. The model has `embed(texts)` and `fill_mask(text)`."""
+    """Takes what --init_checkpoint takes. The model has `embed`, `fill_mask` and `score`."""
     # Imported here, so that importing the package doesn't start TensorFlow.
     from albert_tpu.export.text_model import TextModel
     from albert_tpu.model.pretrained import open_pretrained

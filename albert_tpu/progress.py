@@ -53,10 +53,14 @@ def format_bytes(count: float) -> str:
     return f"{count:.3g} TB"
 
 
+def without_controls(text: str) -> str:
+    """File names and users' text must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def _with_level(record: logging.LogRecord) -> str:
     prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
-    # File names and users' text must not be able to steer the terminal.
-    return prefix + _CONTROL.sub(lambda found: ascii(found[0])[1:-1], record.getMessage())
+    return prefix + without_controls(record.getMessage())
 
 
 class _Console(logging.Handler):

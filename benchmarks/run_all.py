@@ -2,7 +2,7 @@
 
     python benchmarks/run_all.py DATA_DIR OUTPUT_DIR --peer_python=.venv-peer/bin/python [NAME ...]
 
-DATA_DIR holds corpus/, glue/, squad/ and tagging/, as the tests' public data does. Each benchmark's
+DATA_DIR holds blimp/, corpus/, glue/, squad/ and tagging/, as the tests' data does. A benchmark's
 output goes to OUTPUT_DIR/NAME.txt, and one that has it is not run again. All of them take several
 hours of an idle machine; `full packed fast` are the ones that the tables need. The plots need
 matplotlib.
@@ -48,6 +48,7 @@ def commands(data: Path, out: Path, peer_python: str) -> dict[str, list[object]]
         "fine_tuning_speed": ["fine_tuning_speed.py", data / "glue", peer],
         "fine_tuning_scores": ["fine_tuning_scores.py", data, out / "fine_tuning"],
         "squad_agreement": ["squad_agreement.py", data / "squad/dev-v2.0.json", peer],
+        "blimp_agreement": ["blimp_agreement.py", data / "blimp", peer],
         "squad_memory": ["squad_memory.py", "large"],
     }
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "export_to_tfhub": "The original's command; writes a TF2 SavedModel",
     "export_checkpoints": "A checkpoint with only the weights",
     "fill_mask": "Try a model on a sentence with a [MASK] in it",
+    "score": "Score sentences, or minimal pairs such as BLiMP's, by pseudo-log-likelihood",
     "run_classifier": "Fine-tune on a GLUE task, or on your own table of texts and labels",
     "run_glue": "Every GLUE task with several seeds, as one table",
     "run_tagger": "Fine-tune on tagged words, in CoNLL or CoNLL-U",

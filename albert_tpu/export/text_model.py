@@ -1,5 +1,6 @@
-"""A trained model for use on text from Python: vectors for texts, and guesses at hidden words."""
+"""A trained model for use on text from Python: vectors, scores and guesses at hidden words."""
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,8 @@ from albert_tpu.model import weights as names
 from albert_tpu.model.encoder import Encoder, Tokens
 from albert_tpu.model.heads import masked_lm_logits
 from albert_tpu.model.pretrained import Pretrained
-from albert_tpu.progress import Progress
+from albert_tpu.model.pseudo_likelihood import PseudoLikelihood
+from albert_tpu.progress import Progress, log
 from albert_tpu.runtime import tf
 from albert_tpu.text.sentence_piece import WORD_MARKER, SentencePieceTokenizer
 
@@ -28,6 +30,11 @@ class Guess(NamedTuple):
     word: str
     probability: float
     id: int
+
+
+class Flaw(NamedTuple):
+    problem: str
+    remedy: str
 
 
 class TextModel:
@@ -48,13 +55,7 @@ class TextModel:
 
         A text that is too long for the model goes through it in equal parts.
         """
-        if isinstance(texts, str):
-            raise Refused("embed takes a list of texts. For one, write embed([text])[0].")
-        pieces = [
-            self.tokenizer.encode(_as_text(text, f"texts[{index}]"))
-            for index, text in enumerate(texts)
-        ]
-        parts = [self._parts(ids) for ids in pieces]
+        parts = [self._parts(ids) for ids in self._encoded(texts, "embed")]
         rows = [self._framed(ids) for each in parts for ids in each]
         owners = np.repeat(np.arange(len(parts)), np.array(list(map(len, parts)), int))
         sums = np.zeros((len(parts), self.config.hidden_size), np.float32)
@@ -67,17 +68,56 @@ class TextModel:
         counts = np.bincount(owners, list(map(len, rows)))
         return sums / counts[:, None].astype(np.float32)
 
+    def _encoded(self, texts: Iterable[str], method: str) -> list[list[int]]:
+        if isinstance(texts, str):
+            raise Refused(f"{method} takes a list of texts. For one, write {method}([text])[0].")
+        return [
+            self.tokenizer.encode(_as_text(text, f"texts[{index}]"))
+            for index, text in enumerate(texts)
+        ]
+
     def _parts(self, ids: list[int]) -> list[list[int]]:
         count = max(math.ceil(len(ids) / self._room), 1)
         return [part.tolist() for part in np.array_split(np.array(ids, int), count)]
 
-    def fill_mask(self, text: str, top_k: int = 5) -> list[list[Guess]]:
-        """For each [MASK] in `text`, the likeliest pieces, with the other masks left hidden."""
+    def score(self, texts: Iterable[str]) -> np.ndarray:
+        """Float32 [texts]: each text's pseudo-log-likelihood in nats. Higher is likelier."""
+        self.check_can_guess()
+        sentences = self._encoded(texts, "score")
+        for index, ids in enumerate(sentences):
+            if flaw := self.scoring_flaw(ids):
+                raise Refused(f"texts[{index}] {flaw.problem}. {flaw.remedy}.")
+        if unknown := [ids for ids in sentences if self.tokenizer.special.unk in ids]:
+            log.warning(
+                f"Texts with pieces that the vocabulary lacks: {len(unknown):,} of "
+                f"{len(sentences):,}, first {self.tokenizer.decode(unknown[0])[:80]!r}. All such "
+                "pieces are scored as one and the same, so these scores may be too high."
+            )
+        return self._pseudo_likelihood(sentences)
+
+    def scoring_flaw(self, ids: list[int]) -> Flaw | None:
+        # A sum of no terms would be the best score of all.
+        if not ids:
+            return Flaw("has no text to score", "Fill it in or leave it out")
+        if len(ids) > self._room:
+            problem = f"has {len(ids):,} pieces, and {self._name} takes {self._room}"
+            return Flaw(problem, "Split it into sentences")
+        return None
+
+    @functools.cached_property
+    def _pseudo_likelihood(self) -> PseudoLikelihood:
+        return PseudoLikelihood(self._encoder, self.tokenizer)
+
+    def check_can_guess(self) -> None:
         if not self._can_guess:
             raise Refused(
                 f"{self._name} has no head for masked words, as is usual after fine-tuning and "
                 "for phonemes. Name a model that was pretrained on text."
             )
+
+    def fill_mask(self, text: str, top_k: int = 5) -> list[list[Guess]]:
+        """For each [MASK] in `text`, the likeliest pieces, with the other masks left hidden."""
+        self.check_can_guess()
         if top_k < 1:
             raise Refused(f"top_k is {top_k}, but must be at least 1.")
         ids = self._with_masks(_as_text(text, "text"))

@@ -20,7 +20,7 @@ from albert_tpu.finetune.tables import ColumnChoice
 from albert_tpu.finetune.tagging.conll import TagChoice
 from albert_tpu.finetune.tagging.split import tagging_problem
 from albert_tpu.finetune.texts.split import table_problem
-from albert_tpu.finetune.texts.table_writing import check_table_name
+from albert_tpu.finetune.texts.table_writing import check_is_new, check_table_name
 from albert_tpu.finetune.user_files import UserFiles
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.progress import log
@@ -33,10 +33,7 @@ from albert_tpu.training.supervision.evaluation import show_scores
 def predict(given: Mapping[str, Any]) -> None:
     """Takes flags by name, since which of them apply depends on the model."""
     settings, execution = Prediction.pick(given), Execution.pick(given)
-    folder = os.path.dirname(settings.output_file) or "."
-    if files.exists(settings.output_file):
-        raise Refused(f"--output_file={settings.output_file} exists. Remove it, or name another.")
-    files.check_writable(folder, "--output_file")
+    check_is_new(settings.output_file)
     devices = open_devices(execution, lengths_vary=True)
     model = open_pretrained(
         settings.init_checkpoint,
@@ -63,7 +60,7 @@ def predict(given: Mapping[str, Any]) -> None:
     with devices.team.leaving_together():
         outputs, scores = data.run(engine, start.trained_weights(head))
     if devices.team.is_chief:
-        files.make_dirs(folder)
+        files.make_dirs(os.path.dirname(settings.output_file) or ".")
         split.write_table(outputs, settings.output_file)
         if split.has_labels:
             log.info("Against the file's labels: %s", show_scores(scores))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import albert_tpu
 from albert_tpu.errors import Refused
 from albert_tpu.export.transformers_folder import example_for, write_transformers
 from albert_tpu.finetune.head import Head
@@ -184,7 +185,13 @@ def export_published(exchange, name, source):
         "source": model.folder,
         "class": written["architectures"][0],
         "options": {"return_token_type_ids": True},
+        "to_score": blimp_sentences() if name == "bert_base" else [],
     }
+
+
+def blimp_sentences():
+    rows = shared("data/blimp/pairs.jsonl").read_text(encoding="utf-8").splitlines()[::1200]
+    return [json.loads(row)[key] for row in rows for key in ("sentence_good", "sentence_bad")]
 
 
 def token_lines():
@@ -364,3 +371,11 @@ def test_a_published_model_agrees_with_transformers_and_survives_a_round_trip(ex
     back = open_pretrained(str(exchange.work / name))
     assert back.config == config
     assert_same_tensors(back.read(back.shapes), weights)
+
+
+def test_bert_scores_blimps_sentences_as_in_transformers(exchange):
+    if "bert_base" not in exchange.sources:
+        unavailable(f"needs {PUBLISHED['bert_base']}")
+    ours = albert_tpu.load_model(PUBLISHED["bert_base"]).score(blimp_sentences())
+    theirs = exchange.facts("bert_base_hub")["scores"]
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=5 * TOLERANCE)

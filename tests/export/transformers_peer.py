@@ -20,6 +20,13 @@ torch.set_grad_enabled(False)
 torch.manual_seed(0)
 
 
+def pseudo_log_likelihood(model, tokenizer, text):
+    ids = tokenizer(text, return_tensors="pt")["input_ids"][0]
+    is_hidden = torch.eye(len(ids), dtype=torch.bool)[1:-1]
+    logits = model(torch.where(is_hidden, tokenizer.mask_token_id, ids))[0][is_hidden]
+    return -torch.nn.functional.cross_entropy(logits, ids[1:-1], reduction="sum").item()
+
+
 def record(name, model, tokenizer, job, **facts):
     inputs = job.get("inputs") or tokenizer(*jobs["texts"], padding=True, **job.get("options", {}))
     inputs = {key: torch.tensor(ids) for key, ids in inputs.items()}
@@ -47,6 +54,7 @@ for name, job in jobs["load"].items():
             exec(job["example"], {})
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
     facts = {"loading": loading, "printed": printed.getvalue()}
+    facts["scores"] = [pseudo_log_likelihood(model, tokenizer, s) for s in job.get("to_score", ())]
     record(name, model, tokenizer, job, **facts)
 
 for name, job in jobs["make"].items():

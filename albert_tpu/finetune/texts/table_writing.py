@@ -25,6 +25,12 @@ def check_table_name(path: str) -> None:
         raise Refused(f"Can't tell the format for {path}. End it in {', '.join(EXTENSIONS)}.")
 
 
+def check_is_new(output_file: str) -> None:
+    if files.exists(output_file):
+        raise Refused(f"--output_file={output_file} exists. Remove it, or name another.")
+    files.check_writable(os.path.dirname(output_file) or ".", "--output_file")
+
+
 def write_table(path: str, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """The extension chooses the format. A name that repeats gets a number."""
     check_table_name(path)
