@@ -24,12 +24,14 @@ def commands(data: Path, out: Path, peer_python: str) -> dict[str, list[object]]
     english, peer = data / "corpus/en", f"--peer_python={peer_python}"
     speeches, japanese = english / "sotu", data / "corpus/other/ja_neko.txt"
     sample = min((english / "wikipedia").iterdir())
+    german = data / "corpus/other/de_wikipedia.txt"
     return {
         "full": ["training_step.py", "full", peer],
         "packed": ["training_step.py", "packed", f"--text={english}", peer],
         "fast": ["fast_recipe.py", english, japanese, out / "fast"],
         "coordinates": ["coordinate_check.py"],
         "depth": ["depth.py", speeches / "19*.txt", out / "depth"],
+        "head_start": ["head_start.py", german, out / "head_start", "--language=de"],
         "profile": ["step_profile.py"],
         "layer_drop": ["layer_drop.py"],
         "recipes": ["recipes.py", speeches / "19*.txt", speeches / "20*.txt", out / "recipes"],

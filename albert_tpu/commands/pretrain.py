@@ -17,7 +17,7 @@ from albert_tpu.progress import log, log_to_file
 from albert_tpu.text.corpus import CorpusSettings
 from albert_tpu.text.terms import Terms
 from albert_tpu.text.tokenizer import VocabularyChoice
-from albert_tpu.text.vocab_training import VocabSettings
+from albert_tpu.text.vocab_training import NewVocabulary, VocabSettings
 from albert_tpu.training import run_files
 from albert_tpu.training.settings import Execution, GuardSettings, Monitoring, Recipe
 
@@ -32,8 +32,8 @@ class _Model(Settings):
     )
     init_checkpoint: str | None = option(
         None,
-        help="A model to continue, with its vocabulary and config: a run, a checkpoint, a "
-        "SavedModel, a transformers folder or a Hugging Face name.",
+        help="A model to continue: a run, a checkpoint, a SavedModel, a transformers folder or a "
+        "Hugging Face name. It keeps its vocabulary, unless another is named or learnt.",
     )
     input_weights: str | None = option(
         None, help="Mixes the entries of --input_file in these proportions, as in 3,1."
@@ -49,7 +49,8 @@ GROUPS = (
     flags.Group("Model and output", _Model),
     flags.Group("A new vocabulary", VocabSettings, chosen=_sized("vocab_size")),
     flags.Group("Or an existing one", VocabularyChoice),
-    flags.Group("More words for a continued model", Terms),
+    flags.Group("Another language for a continued model", NewVocabulary),
+    flags.Group("Or more words for it", Terms),
     flags.Group(
         "Recipe, which decides the result",
         Recipe,

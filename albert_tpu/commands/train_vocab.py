@@ -71,7 +71,10 @@ def run(argv: Sequence[str]) -> None:
 def _take_vocabulary(model: str, line: flags.CommandLine) -> None:
     used = {"init_checkpoint", "add_terms", "output_dir", "do_lower_case", "keep_accents"}
     if idle := sorted(line.given.keys() - used):
-        raise Refused(f"With --init_checkpoint nothing is learnt. Leave out --{', --'.join(idle)}.")
+        raise Refused(
+            f"With --init_checkpoint nothing is learnt. Leave out --{', --'.join(idle)}. For a new "
+            "vocabulary, leave out --init_checkpoint here, and give it to run_pretraining."
+        )
     from albert_tpu.model.formats.stored_vocabulary import place_vocabulary
     from albert_tpu.model.pretrained import open_pretrained
     from albert_tpu.training.pretraining.continued_vocabulary import continued_vocabulary
@@ -80,7 +83,7 @@ def _take_vocabulary(model: str, line: flags.CommandLine) -> None:
     files.check_writable(folder, "--output_dir")
     choice = line.build(VocabularyChoice)
     start = open_pretrained(model, vocabulary=choice)
-    tokenizer = continued_vocabulary(start, choice, line.build(Terms))
+    tokenizer = continued_vocabulary(start, line.build(Terms))
     placed = place_vocabulary(folder, tokenizer)
     flag = f"--{'vocab_file' if placed.vocab_file else 'spm_model_file'}={placed.path}"
     log.info("Wrote %d pieces. Make the records with %s", tokenizer.vocab_size, shlex.quote(flag))

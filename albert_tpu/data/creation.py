@@ -29,6 +29,7 @@ from albert_tpu.data.writing.survey import Survey, plan_job, survey
 from albert_tpu.data.writing.threads import Threads
 from albert_tpu.errors import Refused, Stopped
 from albert_tpu.progress import Progress, format_bytes, log
+from albert_tpu.text.beside_weights import check_place_for
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.paths import refuse_output_among
 from albert_tpu.text.tokenizer import Tokenizer, VocabularyChoice
@@ -134,6 +135,7 @@ class _Creation:
             path = os.path.join(destination.folder, self.vocabulary.file)
             if files.exists(path) and files.read_bytes(path) != self.tokenizer.file_bytes:
                 raise Refused(f"{path} is another vocabulary. Move it, or change --output_dir.")
+            check_place_for(self.tokenizer, destination.folder)
         if not found:
             return None
         destination.remove_work()

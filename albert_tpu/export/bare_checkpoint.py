@@ -17,6 +17,9 @@ from albert_tpu.model.checkpoint import Checkpoint, write_checkpoint
 from albert_tpu.model.config import AlbertConfig
 from albert_tpu.model.pretrained import Pretrained
 from albert_tpu.progress import log
+from albert_tpu.text.beside_weights import vocabulary_in
+from albert_tpu.text.terms import extends
+from albert_tpu.text.tokenizer import read_vocabulary
 from albert_tpu.training.state import GLOBAL_STEP
 
 _EXAMPLE = """
@@ -36,6 +39,12 @@ def export_checkpoint(pretrained: Pretrained, prefix: str) -> None:
         )
     destination = Destination(folder or ".", stem=f"{name}.")
     destination.check()
+    beside, own = vocabulary_in(destination.folder), pretrained.own_pieces
+    if beside and own and not extends(read_vocabulary(beside), own):
+        raise Refused(
+            f"{beside} is not the vocabulary of {pretrained.name}, and would be taken for that of "
+            "the copy. Name an --export_path in another folder."
+        )
     build_and_publish(load_source(pretrained), destination, functools.partial(_write, name))
 
 

@@ -31,6 +31,7 @@ def card(source: Source, contents: Contents) -> str:
     parts = [
         f"# {'Fine-tuned' if head else 'Pretrained'} ALBERT as {contents.form}",
         f"{parameters:,} parameters, exported by albert-tpu from {origin}{step}.",
+        *_credit(history.recipe),
         *map(_as_text, [*source.omissions, *contents.notes]),
         "Run the examples in this folder.",
         *(
@@ -46,6 +47,13 @@ def card(source: Source, contents: Contents) -> str:
         "\n".join(f"- {sentence}" for sentence in contents.checks),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _credit(recipe: Mapping[str, Any]) -> list[str]:
+    if not (origin := recipe.get("init_checkpoint")):
+        return []
+    how = ", carried over to a new vocabulary" if recipe.get("new_vocab") else ""
+    return [f"Its training started from {_as_code(origin)}{how}. See that model for its licence."]
 
 
 def _table(title: str, facts: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from albert_tpu.data.manifest import MANIFEST_NAME, read_manifest
 from albert_tpu.errors import Refused
 from albert_tpu.files import logs
 from albert_tpu.model.checkpoint import Checkpoint
+from albert_tpu.model.formats.hub import hub_name
 from albert_tpu.model.pretrained import Pretrained
 from albert_tpu.progress import log
 from albert_tpu.training import run_files, state
@@ -37,7 +38,7 @@ def history_of(pretrained: Pretrained) -> History:
     recipe = {k: v for k, v in recipe.items() if not hasattr(pretrained.config, k)}
     # A card is passed on, and the path would tell of its maker's machine.
     if origin := recipe.get("init_checkpoint"):
-        recipe["init_checkpoint"] = os.path.basename(str(origin).rstrip("/"))
+        recipe["init_checkpoint"] = _public_name(str(origin))
     length = settings.get("max_seq_length")
     rows = read_rows(os.path.join(folder, run_files.METRICS))
     losses = [row for row in rows if "masked_lm_loss" in row]
@@ -49,6 +50,10 @@ def history_of(pretrained: Pretrained) -> History:
         max_seq_length=length if isinstance(length, int) else None,
         lacks_sentence_task=bool(losses) and all("sentence_order_loss" not in r for r in losses),
     )
+
+
+def _public_name(origin: str) -> str:
+    return hub_name(origin) or os.path.basename(origin.rstrip("/"))
 
 
 def _step_of(pretrained: Pretrained) -> int | None:

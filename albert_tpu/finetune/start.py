@@ -131,6 +131,7 @@ def open_start(run: TuningRun) -> Start:
             return dataclasses.replace(Start.of(own), is_own=True)
         # The original leaves no config or vocabulary in a run's folder.
         described = opened(origin)
+        own.check_takes(described.tokenizer, run.vocabulary.path or f"the vocabulary of {origin}")
         return Start(described.config, described.tokenizer, own, is_own=True)
     if origin is not None:
         return Start.of(opened(origin))

@@ -13,7 +13,7 @@ from albert_tpu.model.config import AlbertConfig
 from albert_tpu.model.formats import stored_vocabulary, stored_weights, transformers_config
 from albert_tpu.model.formats.location import Location, locate
 from albert_tpu.model.weights import WORD_EMBEDDINGS, Arrays, Shapes, pretraining_shapes
-from albert_tpu.progress import log
+from albert_tpu.text.beside_weights import check_is_not_replaced, check_without_own, vocabulary_in
 from albert_tpu.text.stored_choices import Choices, choices_beside, choices_in, choices_of
 from albert_tpu.text.terms import extends
 from albert_tpu.text.tokenizer import VocabularyChoice, read_vocabulary, with_choices
@@ -30,7 +30,7 @@ class Pretrained:
     ) -> None:
         self.name, self.folder = location.name, location.folder
         self._config_flag, self._vocabulary_flags = albert_config_file, vocabulary
-        self.own_vocabulary_file = stored_vocabulary.vocabulary_in(self.folder)
+        self.own_vocabulary_file = vocabulary_in(self.folder)
         # The content of config.json; empty unless this is a transformers model.
         self.transformers_config = {}
         self._load_config = functools.cache(configs.load_config)
@@ -70,41 +70,70 @@ class Pretrained:
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
-        tokenizer = self._named_tokenizer() or self.own_tokenizer
+        tokenizer = self.named_tokenizer() or self.own_tokenizer
         if not tokenizer:
             raise Refused(
                 f"No vocabulary lies beside {self.name}. Name its own with --spm_model_file or "
                 "--vocab_file."
             )
-        rows = self.shapes.get(WORD_EMBEDDINGS)
-        if rows and tokenizer.vocab_size > rows[0]:
-            raise Refused(
-                f"The vocabulary has {tokenizer.vocab_size} pieces, but {self.name} has embeddings "
-                f"for {rows[0]}. Name the vocabulary that it was trained with."
-            )
+        self.check_has_rows_for(tokenizer.vocab_size)
         return tokenizer
 
-    def _named_tokenizer(self) -> Tokenizer | None:
+    def check_has_rows_for(self, pieces: int) -> None:
+        rows = self.shapes.get(WORD_EMBEDDINGS)
+        if rows and pieces > rows[0]:
+            raise Refused(
+                f"The vocabulary has {pieces} pieces, but {self.name} has embeddings for "
+                f"{rows[0]}. Name the vocabulary that it was trained with."
+            )
+
+    def named_tokenizer(self) -> Tokenizer | None:
+        """The one that flags name, which may only add to the model's own."""
         if not (path := self._vocabulary_flags.path):
             return None
-        named, given = read_vocabulary(path), choices_of(self._vocabulary_flags)
-        beside = choices_beside(path, named, given)
-        if (own := self._own_pieces) and not extends(named, own):
-            log.warning("%s is not the vocabulary that lies beside %s.", path, self.name)
-            return with_choices(named, path, beside, already_used_for="the weights")
+        named = read_vocabulary(path)
+        self.check_takes(named, path)
+        beside = choices_beside(path, named, choices_of(self._vocabulary_flags))
         return self.tokenizer_from(named, path, beside)
 
+    def check_takes(self, vocabulary: Tokenizer, origin: str) -> None:
+        """For use with the weights as they are, row by row."""
+        if not self.own_pieces:
+            self.check_has_rows_for(vocabulary.vocab_size)
+            check_without_own(self.name, self.folder, vocabulary.fingerprint, origin)
+        elif self.is_new_vocabulary(vocabulary):
+            raise Refused(
+                f"{origin} is not the vocabulary of {self.name}, so its ids mean other pieces. "
+                "Leave out the flag that names it. To carry the model over to that vocabulary, "
+                "give both to `pretrain`."
+            )
+
     @functools.cached_property
-    def _own_pieces(self) -> Tokenizer | None:
-        """A file that can't be read is one reason to name another."""
+    def own_pieces(self) -> Tokenizer | None:
+        """The file beside the weights, as it is. One that can't be read is a reason to name one."""
+        if not (path := self.own_vocabulary_file):
+            return None
         try:
-            return read_vocabulary(path) if (path := self.own_vocabulary_file) else None
+            own = read_vocabulary(path)
         except Refused:
             return None
+        check_is_not_replaced(path, own)
+        return own
+
+    def is_new_vocabulary(self, vocabulary: Tokenizer) -> bool:
+        """Whether some id of this model is known to mean another piece there."""
+        return self.own_pieces is not None and not extends(vocabulary, self.own_pieces)
+
+    def tokenizer_as_trained(self) -> Tokenizer:
+        """Its own, whatever the flags say of casing: beside a new vocabulary, they are for that."""
+        own, path = self.own_pieces, self.own_vocabulary_file
+        assert own and path
+        self.check_has_rows_for(own.vocab_size)
+        return with_choices(own, path, choices_in(self.folder, own, {}))
 
     def tokenizer_from(self, vocabulary: Tokenizer, path: str, otherwise: Choices) -> Tokenizer:
         """This model's vocabulary from elsewhere, or one that extends it, as the model takes it."""
-        own = self._own_pieces or vocabulary
+        own = self.own_pieces or vocabulary
         choices = otherwise | choices_in(self.folder, own, choices_of(self._vocabulary_flags))
         return with_choices(vocabulary, path, choices, already_used_for="the weights")
 

@@ -82,6 +82,14 @@ def with_pieces(model: bytes, pieces: Iterable[Piece]) -> bytes:
     return message.SerializeToString()
 
 
+def without_dummy_prefix(model: bytes) -> bytes:
+    """The model, no longer taking the start of a text for the start of a word."""
+    message = _MESSAGES["Model"].FromString(model)
+    message.ClearField("self_test")
+    message.normalizer.add_dummy_prefix = False
+    return message.SerializeToString()
+
+
 def with_exact_scores(model: bytes) -> bytes:
     """Otherwise rounding chooses between 1|11 and 11|1, and differently in each library."""
     pieces = ModelProto(model).pieces

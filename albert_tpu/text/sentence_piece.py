@@ -11,6 +11,7 @@ import sentencepiece
 
 from albert_tpu.errors import Refused
 from albert_tpu.text.folding import stranded_share
+from albert_tpu.text.model_proto import without_dummy_prefix
 from albert_tpu.text.normalization import read_record, strip_accents
 from albert_tpu.text.offsets import Aligner
 from albert_tpu.text.vocabulary import Tokenizer, find_special_ids
@@ -70,6 +71,14 @@ class SentencePieceTokenizer(Tokenizer):
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32, lengths.sum())
         return self._respell(ids, lengths) if self.respellings else (ids, lengths)
+
+    def encode_within_word(self, text: str) -> list[int]:
+        return list(self._without_first_marker.encode(self.prepared(text)))
+
+    @functools.cached_property
+    def _without_first_marker(self) -> sentencepiece.SentencePieceProcessor:
+        model = without_dummy_prefix(self.file_bytes)
+        return sentencepiece.SentencePieceProcessor(model_proto=model, num_threads=1)
 
     def encode_with_spans(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         prepared = self.prepared(text)

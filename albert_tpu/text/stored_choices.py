@@ -52,17 +52,27 @@ def choices_in(folder: str, vocabulary: Tokenizer, given: Choices) -> Choices:
 
 
 def our_choices(folder: str, vocabulary: Tokenizer) -> Choices:
-    for name, keys in _DESCRIPTIONS.items():
-        try:
-            described: Any = json_in(folder, name)
-        except Refused:
-            # Other programs write files of these names too.
-            continue
-        for key in keys:
-            described = isinstance(described, dict) and described.get(key)
-        if isinstance(described, dict) and described.get("fingerprint") == vocabulary.fingerprint:
+    for name in _DESCRIPTIONS:
+        if (described := _description(folder, name)).get("fingerprint") == vocabulary.fingerprint:
             return _known(described)
     return {}
+
+
+def recorded_fingerprint(folder: str) -> str | None:
+    """That of the vocabulary with which the model in a run or an export was trained."""
+    noted = (_description(folder, name).get("fingerprint") for name in ("run.json", FILE_NAME))
+    return next((each for each in noted if isinstance(each, str)), None)
+
+
+def _description(folder: str, name: str) -> dict[str, Any]:
+    try:
+        described: Any = json_in(folder, name)
+    except Refused:
+        # Other programs write files of these names too.
+        return {}
+    for key in _DESCRIPTIONS[name]:
+        described = isinstance(described, dict) and described.get(key)
+    return described if isinstance(described, dict) else {}
 
 
 def _their_choices(folder: str, vocabulary: Tokenizer, given: Choices) -> Choices:

@@ -24,6 +24,7 @@ from albert_tpu.text.alphabet import (
     restrict,
     size_with_room,
 )
+from albert_tpu.text.beside_weights import check_place_for
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.languages import language_code
 from albert_tpu.text.model_proto import with_exact_scores
@@ -66,6 +67,16 @@ class VocabSettings(Settings):
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NewVocabulary(Settings):
+    new_vocab: bool | None = option(
+        None,
+        help="Learn a vocabulary from the text, and carry --init_checkpoint over to it: a head "
+        "start in a new language. --vocab_size implies it. --nonew_vocab keeps the model's own "
+        "even where that loses text.",
+    )
+
+
 def train_vocab(
     corpus: CorpusSettings,
     settings: VocabSettings,
@@ -87,6 +98,8 @@ def train_vocab(
     entries = files.split_list(corpus.input_file) if weights else [corpus.input_file]
     corpora = [Corpus(dataclasses.replace(corpus, input_file=entry)) for entry in entries]
     path = os.path.join(output_dir, SentencePieceTokenizer.file_name)
+    if not files.exists(path):
+        check_place_for(None, output_dir)
     language = language_code(corpus.language)
     is_long = sum(each.total_bytes for each in corpora) >= _LOG_FILE_FROM_BYTES
     with _logging_in(output_dir) if is_long else contextlib.nullcontext():

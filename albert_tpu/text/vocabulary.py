@@ -65,6 +65,10 @@ class Tokenizer(abc.ABC):
         without_surrogates = text.encode(errors="ignore").decode()
         return self.encode_batch([without_surrogates])[0].tolist()
 
+    def encode_within_word(self, text: str) -> list[int]:
+        """The ids of `text` where it goes on from other letters, with no space between."""
+        return self.encode(text)
+
     @abc.abstractmethod
     def encode_batch(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The int32 ids of all the texts in one array, and how many of them each text has."""

@@ -19,7 +19,7 @@ from albert_tpu.text.offsets import Aligner
 from albert_tpu.text.vocabulary import Tokenizer, find_special_ids
 from albert_tpu.text.words import WordFinder
 
-_CONTINUATION = "##"
+CONTINUATION = "##"
 MAX_WORD_CHARACTERS = 200
 _MAX_CACHED_WORDS = 500_000
 _IDEOGRAPH = re.compile(
@@ -58,7 +58,7 @@ class WordPieceTokenizer(Tokenizer):
         self._ids = {piece: index for index, piece in enumerate(self.pieces)}
         names = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
         self.special = find_special_ids(self._ids, names, path)
-        words = [piece.removeprefix(_CONTINUATION) for piece in self.pieces]
+        words = [piece.removeprefix(CONTINUATION) for piece in self.pieces]
         if do_lower_case is None:
             self.cased_share = stranded_share(words, lambda word: word.lower() != word)
             do_lower_case = not self.cased_share
@@ -82,6 +82,13 @@ class WordPieceTokenizer(Tokenizer):
         lengths = np.fromiter(map(len, rows), np.int64, len(rows)) // 4
         return np.frombuffer(bytearray().join(rows), np.int32), lengths
 
+    def encode_within_word(self, text: str) -> list[int]:
+        words = self._words(text)
+        ending = self._longest_matches(words[0], CONTINUATION) if words else []
+        if not words or is_a_word_alone(words[0]) or ending == [self.special.unk]:
+            return self.encode(text)
+        return ending + [index for word in words[1:] for index in self._longest_matches(word)]
+
     def encode_with_spans(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         ids, _ = self.encode_batch([text])
         words = self._words(text)
@@ -104,11 +111,11 @@ class WordPieceTokenizer(Tokenizer):
 
     @functools.cached_property
     def _continues(self) -> np.ndarray:
-        return np.array([piece.startswith(_CONTINUATION) for piece in self.pieces])
+        return np.array([piece.startswith(CONTINUATION) for piece in self.pieces])
 
     @functools.cached_property
     def _widths(self) -> np.ndarray:
-        return np.array([len(piece.removeprefix(_CONTINUATION)) for piece in self.pieces])
+        return np.array([len(piece.removeprefix(CONTINUATION)) for piece in self.pieces])
 
     @functools.cached_property
     def _aligner(self) -> Aligner:
@@ -118,11 +125,11 @@ class WordPieceTokenizer(Tokenizer):
         return self.spell(clean(character))
 
     def decode(self, ids: Iterable[int]) -> str:
-        return " ".join(self.pieces[index] for index in ids).replace(f" {_CONTINUATION}", "")
+        return " ".join(self.pieces[index] for index in ids).replace(f" {CONTINUATION}", "")
 
     def _make_word_finder(self) -> WordFinder:
-        surfaces = [piece.removeprefix(_CONTINUATION) or "#" for piece in self.pieces]
-        return WordFinder(surfaces, [not piece.startswith(_CONTINUATION) for piece in self.pieces])
+        surfaces = [piece.removeprefix(CONTINUATION) or "#" for piece in self.pieces]
+        return WordFinder(surfaces, [not piece.startswith(CONTINUATION) for piece in self.pieces])
 
     def _encode_run(self, run: str) -> list[int]:
         words = self.spell(_without_controls(run)).split()
@@ -138,12 +145,12 @@ class WordPieceTokenizer(Tokenizer):
             run = "".join(f" {char} " if _stands_alone(char) else char for char in run)
         return run
 
-    def _longest_matches(self, word: str) -> list[int]:
+    def _longest_matches(self, word: str, first_prefix: str = "") -> list[int]:
         if len(word) > MAX_WORD_CHARACTERS:
             return [self.special.unk]
         ids: list[int] = []
         while word:
-            prefix = _CONTINUATION if ids else ""
+            prefix = CONTINUATION if ids else first_prefix
             for end in range(len(word), 0, -1):
                 if (index := self._ids.get(prefix + word[:end])) is not None:
                     break
@@ -157,6 +164,11 @@ class WordPieceTokenizer(Tokenizer):
 def clean(character: str) -> str:
     """What BERT's first steps make of a character: itself, a space, nothing, or itself spaced."""
     return " ".join(map(_without_controls, _runs(f"({character})")))[1:-1]
+
+
+def is_a_word_alone(text: str) -> bool:
+    """Whether it is punctuation or an ideograph, which BERT parts from its neighbours."""
+    return len(text) == 1 and (_stands_alone(text) or bool(_IDEOGRAPH.match(text)))
 
 
 def _stripped(text: str) -> str:

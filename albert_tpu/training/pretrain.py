@@ -8,8 +8,8 @@ from albert_tpu import files
 from albert_tpu.errors import Faults, Refused
 from albert_tpu.model.checkpoint import find_checkpoint, saved_steps
 from albert_tpu.model.config import AlbertConfig
-from albert_tpu.model.formats.stored_vocabulary import vocabulary_in
 from albert_tpu.progress import log
+from albert_tpu.text.beside_weights import vocabulary_in
 from albert_tpu.training import risks, run_files, starting
 from albert_tpu.training.engines.devices import open_devices
 from albert_tpu.training.engines.hosts import find_placement

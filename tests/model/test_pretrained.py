@@ -141,7 +141,7 @@ def test_the_originals_heads_are_known_by_their_weights(tmp_path, cased, name, o
     assert (head and (head.kind, head.labels)) == expected
 
 
-def test_casing_travels_and_flags_win(tmp_path, pieces_file, cased, theirs, caplog):
+def test_casing_travels_and_flags_win(tmp_path, pieces_file, cased, theirs):
     def ids(folder, **flags):
         choice = VocabularyChoice(**flags)
         return open_pretrained(str(folder), vocabulary=choice).tokenizer.encode("Café")
@@ -152,8 +152,8 @@ def test_casing_travels_and_flags_win(tmp_path, pieces_file, cased, theirs, capl
     change(theirs / "tokenizer_config.json", strip_accents=True)
     assert ids(theirs) == [8]
     (tmp_path / "other.txt").write_text("\n".join([*PIECES[:5], "x", "y", "cafe"]))
-    assert ids(folder, vocab_file=str(tmp_path / "other.txt")) == [7]
-    assert "is not the vocabulary that lies beside" in caplog.text
+    with pytest.raises(Refused, match="is not the vocabulary of"):
+        ids(folder, vocab_file=str(tmp_path / "other.txt"))
 
 
 @pytest.mark.parametrize(

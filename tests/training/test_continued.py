@@ -73,7 +73,7 @@ def test_pretrain_continues_a_cased_word_piece_model_and_remembers_its_casing(st
     flags |= {"add_terms": tmp_path / "terms.txt", "max_seq_length": 32, "num_workers": 1}
     run("pretrain", **flags).refused("--add_terms needs --init_checkpoint")
     other = run("pretrain", init_checkpoint=start, vocab_file=tmp_path / "vocab.txt", **flags)
-    other.refused("is not the vocabulary of")
+    other.refused("--add_terms adds to the model's own vocabulary")
     assert not (tmp_path / "out").exists()
 
     flags["init_checkpoint"] = tmp_path / "cased"

@@ -68,7 +68,7 @@ def test_another_vocabulary_of_the_same_size(refuse, other_vocab):
 def test_another_vocabulary_beside_the_weights(refuse, other_vocab, trained, tmp_path):
     start = shutil.copytree(trained, tmp_path / "start")
     shutil.copy(other_vocab, start)
-    refuse("built with another vocabulary", start / "spiece.model", init_checkpoint=start)
+    refuse("the weights beside it were trained with", start / "spiece.model", init_checkpoint=start)
 
 
 def test_another_vocabulary_beside_the_records(refuse, other_vocab, base_records, tmp_path):

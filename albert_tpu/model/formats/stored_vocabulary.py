@@ -5,6 +5,7 @@ import os
 from albert_tpu import files
 from albert_tpu.errors import Refused
 from albert_tpu.text import stored_choices, tokenizer_json
+from albert_tpu.text.beside_weights import check_is_not_replaced, check_place_for, vocabulary_in
 from albert_tpu.text.stored_choices import choices_of
 from albert_tpu.text.tokenizer import VocabularyChoice, read_vocabulary, with_choices
 from albert_tpu.text.vocabulary import Tokenizer
@@ -14,11 +15,6 @@ _KNOWN_CLASSES = (
     *("AlbertTokenizer", "BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer"),
     *("PreTrainedTokenizer", "TokenizersBackend"),
 )
-
-
-def vocabulary_in(folder: str) -> str | None:
-    paths = (os.path.join(folder, name) for name in stored_choices.VOCABULARY_NAMES)
-    return next(filter(files.exists, paths), None)
 
 
 def save_vocabulary(folder: str, tokenizer: Tokenizer) -> None:
@@ -38,6 +34,7 @@ def place_vocabulary(folder: str, tokenizer: Tokenizer) -> VocabularyChoice:
             "checkpoints may depend on it. Give the flags that it was made with, or name another "
             "--output_dir."
         )
+    check_place_for(tokenizer, folder)
     files.make_dirs(folder)
     save_vocabulary(folder, tokenizer)
     kind = "vocab_file" if tokenizer.file_name == "vocab.txt" else "spm_model_file"
@@ -49,6 +46,7 @@ def tokenizer_in(folder: str, flags: VocabularyChoice) -> Tokenizer | None:
     if not (path := vocabulary_in(folder)):
         return None
     vocabulary = read_vocabulary(path)
+    check_is_not_replaced(path, vocabulary)
     if not flags.path:
         _refuse_other_rules(path, vocabulary)
     choices = stored_choices.choices_in(folder, vocabulary, choices_of(flags))

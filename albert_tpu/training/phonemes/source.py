@@ -11,10 +11,10 @@ from albert_tpu.data.settings import ExampleSettings
 from albert_tpu.errors import Faults, Refused
 from albert_tpu.model.checkpoint import saved_steps
 from albert_tpu.model.config import AlbertConfig, config_in
-from albert_tpu.model.formats.stored_vocabulary import vocabulary_in
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.model.weights import Arrays, encoder_shapes
 from albert_tpu.progress import log
+from albert_tpu.text.beside_weights import vocabulary_in
 from albert_tpu.text.corpus import CorpusSettings
 from albert_tpu.text.paths import refuse_output_among
 from albert_tpu.text.phonemes.inventory import PhonemeTokenizer

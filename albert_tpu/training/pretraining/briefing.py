@@ -6,6 +6,7 @@ from albert_tpu.data.input import drawn_cap_warning
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.data.settings import ExampleSettings
 from albert_tpu.data.statistics import RecordStatistics
+from albert_tpu.model.weights import WORD_EMBEDDINGS
 from albert_tpu.progress import log
 from albert_tpu.training import risks
 from albert_tpu.training.checkpoint_space import checkpoint_space
@@ -39,6 +40,8 @@ def brief(
             f"{recipe.optimizer} at peak rate {job.step.schedule.peak_rate:.3g}, seed "
             f"{recipe.random_seed}."
         )
+        if share := checked.rate_shares.get(WORD_EMBEDDINGS):
+            log.info(f"The new word embeddings get {share:.3g} times that rate.")
         if recipe.num_train_tokens or recipe.num_train_epochs:
             log.info(f"The budget comes to {recipe.train_steps:,} steps.")
         for warning in _training_warnings(run, checked, record.facts["parameters"]):

@@ -111,7 +111,9 @@ class JobBuilder:
             ),
             optimizer=recipe.optimizer,
             schedule=stage.schedule,
-            rate_shares=rate_shares(config, recipe.optimizer) if is_local else {},
+            rate_shares=rate_shares(config, recipe.optimizer)
+            if is_local
+            else self._checked.rate_shares,
             dtype=tf.as_dtype(devices.precision),
             micro_batch_size=rows,
             skip_unusable=guards.mode("nonfinite") != "off",

@@ -12,6 +12,7 @@ from albert_tpu.data.record_set import RecordSet
 from albert_tpu.errors import Faults
 from albert_tpu.model import weights
 from albert_tpu.model.config import AlbertConfig
+from albert_tpu.model.head_start import head_for_new_text
 from albert_tpu.model.initial_weights import original_start
 from albert_tpu.model.local_start import local_start
 from albert_tpu.model.weights import Arrays, Shapes
@@ -50,7 +51,7 @@ class AlbertObjective:
         checked = self.checked = preflight.check(run, faults)
         self.weight_shapes = weights.pretraining_shapes(checked.config)
         self.costed_config = checked.config
-        self.recipe: Mapping[str, Any] = {}
+        self.recipe: Mapping[str, Any] = {"new_vocab": True} if checked.is_head_start else {}
         self.facts: Mapping[str, Any] = {}
         self._budget, self._vocabulary = run.recipe.masked_lm_budget, checked.vocabulary_info
         self.masks = f"{self._budget:g}"
@@ -74,6 +75,8 @@ class AlbertObjective:
         if recipe.initial_weights == "local":
             return local_start(config, log_frequencies(self._token_counts), recipe.random_seed)
         loaded = self.checked.loaded_weights
+        if self.checked.is_head_start:
+            loaded = loaded | head_for_new_text(loaded, log_frequencies(self._token_counts))
         new = {name: shape for name, shape in self.weight_shapes.items() if name not in loaded}
         return original_start(new, config.initializer_range, recipe.random_seed) | loaded
 

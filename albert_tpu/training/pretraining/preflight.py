@@ -8,6 +8,7 @@ from albert_tpu.data.input import mask_rule
 from albert_tpu.data.manifest import VocabularyInfo
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.errors import Faults, Refused
+from albert_tpu.model.adapted_start import load_adapted
 from albert_tpu.model.checkpoint import saved_steps
 from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.model.config import (
@@ -18,9 +19,9 @@ from albert_tpu.model.config import (
     is_preset,
     load_config,
 )
-from albert_tpu.model.growth import load_grown
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.model.weights import Arrays, masked_lm_shapes
+from albert_tpu.optim import head_start_rates
 from albert_tpu.optim.scaling import initializer_range_for
 from albert_tpu.progress import log
 from albert_tpu.training import risks
@@ -28,7 +29,9 @@ from albert_tpu.training.logs.run_record import earlier_recipe
 from albert_tpu.training.pretraining.data import mean_length
 from albert_tpu.training.pretraining.run_vocabulary import RunVocabulary, find_vocabulary
 from albert_tpu.training.settings import PretrainingRun, Recipe
-from albert_tpu.training.stages import Course, plan_course
+from albert_tpu.training.stages import Course, guessed_steps, plan_course
+
+_SAMPLE_RECORDS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +46,21 @@ class Checked:
     # The latest checkpoint in the output folder.
     saved_step: int | None
     course: Course
+    # Whether the run began by carrying a model over to a new vocabulary.
+    is_head_start: bool = False
 
     @property
     def vocabulary_info(self) -> VocabularyInfo | None:
         return self.vocabulary.info if self.vocabulary else None
+
+    @property
+    def rate_shares(self) -> dict[str, float]:
+        """The multiples of the rate that a head start gives some weights."""
+        if not self.is_head_start:
+            return {}
+        recipe, rate = self.course.recipe, self.course.stages[-1].schedule.peak_rate
+        steps = guessed_steps(recipe) if recipe.goes_by_time else recipe.train_steps
+        return head_start_rates.rate_shares(recipe.optimizer, rate, recipe.train_batch_size, steps)
 
 
 def check(run: PretrainingRun, faults: Faults) -> Checked:
@@ -66,6 +80,13 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
             start = open_pretrained(inputs.init_checkpoint, vocabulary=run.vocabulary)
     with faults.collect():
         vocabulary = find_vocabulary(run.vocabulary, record_sets, start, folder)
+    is_new = bool(vocabulary and vocabulary.is_new)
+    if vocabulary and is_new and not inputs.do_train:
+        raise Refused(
+            f"{inputs.init_checkpoint} was not trained with {vocabulary.origin}, so it can't be "
+            "scored on these records. Make them with its own vocabulary, or add --do_train to "
+            "carry it over to theirs."
+        )
     with faults.collect():
         start_config = start.own_config_file if start else None
         name = _config_name(inputs.albert_config_file, start_config or config_in(folder))
@@ -73,6 +94,8 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
         if start and inputs.do_train and inputs.albert_config_file is None:
             length = max((each.max_seq_length for each in record_sets), default=None)
             config = with_room(config, vocabulary.info.size if vocabulary else None, length)
+            if vocabulary and is_new:
+                config = dataclasses.replace(config, vocab_size=vocabulary.info.size)
         check_same_architecture(config, config_in(folder) if saved_step else start_config, faults)
         _check_vocab_size(name, config, record_sets, vocabulary, faults)
         _check_fit(name, config, record_sets, faults)
@@ -86,7 +109,7 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
     if config and start:
         tokenizer = vocabulary.tokenizer if vocabulary else None
         with faults.collect():
-            loaded = load_grown(start, config, tokenizer, from_group0=inputs.init_from_group0)
+            loaded = load_adapted(start, config, tokenizer, from_group0=inputs.init_from_group0)
             if not inputs.do_train and masked_lm_shapes(config).keys() - loaded.keys():
                 faults.add(
                     f"{inputs.init_checkpoint} has no masked-LM head to score. Name a pretrained "
@@ -99,7 +122,10 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
     if run.recipe.num_train_tokens or run.recipe.num_train_epochs:
         lengths = {False: mean_length(records), True: mean_length(short) if short else 0.0}
     course = plan_course(with_true_start(run), run.staging, config, records.num_records, lengths)
-    return Checked(config, records, short, held_out, vocabulary, loaded, saved_step, course)
+    is_head_start = bool(earlier_recipe(folder).get("new_vocab")) if saved_step else is_new
+    return Checked(
+        config, records, short, held_out, vocabulary, loaded, saved_step, course, is_head_start
+    )
 
 
 def collapse_risk(run: PretrainingRun, config: AlbertConfig) -> str | None:
@@ -250,6 +276,18 @@ def _check_vocab_size(
                 f"{name} has vocab_size {size}, but {records.paths[0]} holds the id {largest}. "
                 f"Set vocab_size to the size of the records' vocabulary, at least {largest + 1}."
             )
+        elif vocabulary and not records.sources:
+            _check_first_id(records, vocabulary, faults)
+
+
+def _check_first_id(records: RecordSet, vocabulary: RunVocabulary, faults: Faults) -> None:
+    """Without a manifest, the id of [CLS] is all that records tell of their vocabulary."""
+    firsts = records.sample(_SAMPLE_RECORDS)["input_ids"][:, 0]
+    if len(set(firsts)) == 1 and firsts[0] != (cls := vocabulary.info.special_ids["cls"]):
+        faults.add(
+            f"The examples in {records.paths[0]} start with the id {firsts[0]}, but [CLS] is "
+            f"{cls} in {vocabulary.origin}. Name the vocabulary that made the records."
+        )
 
 
 def _check_fit(

@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable
 
 from albert_tpu import files
+from albert_tpu.data.record_set import RecordSet
 from albert_tpu.errors import Faults, Refused
 from albert_tpu.model.config import CONFIG_NAME, AlbertConfig, save_config
+from albert_tpu.model.weights import Arrays, Shapes
 from albert_tpu.training import run_files, starting
 from albert_tpu.training.batch_layout import check_ramp, check_train_batch
 from albert_tpu.training.engines.devices import open_devices, tpu_size
@@ -14,6 +16,7 @@ from albert_tpu.training.logs.run_record import earlier_recipe
 from albert_tpu.training.pretraining.briefing import brief
 from albert_tpu.training.pretraining.jobs import JobBuilder
 from albert_tpu.training.pretraining.objective import AlbertObjective, Objective
+from albert_tpu.training.pretraining.run_vocabulary import find_vocabulary
 from albert_tpu.training.settings import PretrainingRun
 from albert_tpu.training.supervision.checkpoint_store import CheckpointStore
 from albert_tpu.training.supervision.evaluation import Evaluator
@@ -64,7 +67,21 @@ def run_pretraining(run: PretrainingRun, open_objective: OpenObjective = AlbertO
         evaluator = Evaluator(last.evaluation_data, engine, folder, writes=True)
         if checked.loaded_weights and checked.saved_step is None:
             return evaluator.evaluate_alone(0, last.initial_weights())
+        if checked.saved_step is None:
+            store = _AwaitedRun(run, checked.records)
         return evaluator.evaluate_saved(last, store, run.monitoring.eval_wait_secs)
+
+
+class _AwaitedRun(CheckpointStore):
+    """A run that has not begun, so that its vocabulary can be checked only with a checkpoint."""
+
+    def __init__(self, run: PretrainingRun, records: RecordSet) -> None:
+        super().__init__(run.inputs.output_dir, run.monitoring.keep_checkpoint_max)
+        self._vocabulary, self._records = run.vocabulary, records
+
+    def read(self, step: int, weight_shapes: Shapes) -> Arrays:
+        find_vocabulary(self._vocabulary, [self._records], None, self.folder)
+        return super().read(step, weight_shapes)
 
 
 def check_batch(run: PretrainingRun, replicas: int, faults: Faults) -> None:

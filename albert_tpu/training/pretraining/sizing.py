@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from albert_tpu.model.config import AlbertConfig
-from albert_tpu.optim import local_rates, scaling
+from albert_tpu.optim import head_start_rates, local_rates, scaling
 from albert_tpu.training.recipes import WARMUPS, recipe_flags
 from albert_tpu.training.settings import Recipe
 from albert_tpu.training.stages import automatic_rate, for_schedule, guessed_steps
@@ -141,6 +141,8 @@ def _rate(config: AlbertConfig, recipe: Recipe, given: Choices) -> float:
         rate = for_schedule(rate, recipe.schedule)
     else:
         rate = automatic_rate(recipe, config, steps)
+    if is_continued and given.get("new_vocab") and recipe.optimizer == "lamb":
+        rate *= head_start_rates.encoder_share(recipe.train_batch_size)
     return float(f"{rate * (_CONTINUED_RATE_SHARE if is_continued else 1):.3g}")
 
 

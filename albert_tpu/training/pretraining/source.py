@@ -15,6 +15,7 @@ from albert_tpu.model.config import config_in, is_preset, load_config
 from albert_tpu.model.formats.stored_vocabulary import place_vocabulary
 from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.progress import log
+from albert_tpu.text.beside_weights import vocabulary_in
 from albert_tpu.text.corpus import Corpus, CorpusSettings
 from albert_tpu.text.paths import refuse_output_among
 from albert_tpu.text.terms import Terms
@@ -23,7 +24,11 @@ from albert_tpu.text.vocab_training import VocabSettings, train_vocab
 from albert_tpu.text.weights import parse_weights
 from albert_tpu.training import run_files
 from albert_tpu.training.pretraining import choosing, sizing
-from albert_tpu.training.pretraining.continued_vocabulary import continued_vocabulary
+from albert_tpu.training.pretraining.continued_vocabulary import (
+    check_fit,
+    continued_vocabulary,
+    takes_new_vocabulary,
+)
 from albert_tpu.training.pretraining.run import run_pretraining
 from albert_tpu.training.pretraining.samples import filled_masks
 from albert_tpu.training.pretraining.sizing import Choices
@@ -51,24 +56,30 @@ class TextSource:
         self._short_texts = texts_by_folder("short_records") if given.get("short_share") else {}
         self.input_file = ",".join(self._texts)
         refuse_output_among(self._corpus.input_file, self._folder, "spiece.model")
-        self._continued, own_config = None, None
-        if (name := given.get("init_checkpoint")) is not None:
-            choice = VocabularyChoice.pick(given)
-            start = open_pretrained(name, vocabulary=choice)
-            self._continued = continued_vocabulary(start, choice, Terms.pick(given))
-            own_config = start.own_config_file
-        elif "add_terms" in given:
-            raise Refused("--add_terms needs --init_checkpoint. Leave it out for a new model.")
-        named = given.get("albert_config_file")
-        self._config_name = named or own_config or config_in(self._folder) or "tiny"
-        # A continued model's own config grows to take added terms and longer examples.
-        self._grows = bool(own_config and not named)
-        self.config = Architecture.pick(given).applied_to(load_config(self._config_name))
-        self.corpus_bytes = Corpus(self._corpus).total_bytes
-
         self._remembered: Choices = run_files.read(self._folder, run_files.CHOICES).get(
             "choices", {}
         )
+        self._continued, start, own_config = None, None, None
+        if (name := given.get("init_checkpoint")) is not None:
+            start = open_pretrained(name, vocabulary=VocabularyChoice.pick(given))
+            if takes_new_vocabulary(start, given, has_learnt="vocab_size" in self._remembered):
+                self._given = given | {"new_vocab": True}
+            else:
+                self._continued = continued_vocabulary(start, Terms.pick(given))
+            own_config = start.own_config_file
+        elif idle := given.keys() & {"add_terms", "new_vocab"}:
+            raise Refused(f"--{min(idle)} needs --init_checkpoint. Leave it out for a new model.")
+        named = given.get("albert_config_file")
+        self._config_name = named or own_config or config_in(self._folder) or "tiny"
+        # A continued model's own config changes to take other pieces and longer examples.
+        self._grows = bool(own_config and not named)
+        self.config = Architecture.pick(given).applied_to(load_config(self._config_name))
+        corpus = Corpus(self._corpus)
+        self.corpus_bytes = corpus.total_bytes
+        is_decided = "new_vocab" in given or vocabulary_in(self._folder)
+        if start and self._continued and not is_decided:
+            check_fit(start, self._continued, corpus)
+
         recipe = None if "recipe" in given else self._remembered.pop("recipe", None)
         if recipe and any(saved_steps(self._folder)):
             raise Refused(
@@ -125,8 +136,8 @@ class TextSource:
         choice = VocabularyChoice.pick(self._given)
         if choice.spm_model_file or choice.vocab_file:
             return choice.settled()
-        size = self.config.vocab_size
-        if is_preset(self._config_name):
+        size, is_free = self.config.vocab_size, is_preset(self._config_name) or self._grows
+        if is_free:
             size = sizing.vocabulary_size(size, self.corpus_bytes)
         chosen = self._settle({"vocab_size": size})
         choosing.announce("Vocabulary", chosen)
@@ -136,7 +147,7 @@ class TextSource:
             self._folder,
             input_weights=self._weights,
             shrink_to_fit=True,
-            may_grow=is_preset(self._config_name) and "vocab_size" not in self._given,
+            may_grow=is_free and "vocab_size" not in self._given,
         )
         self._remember(chosen)
         return VocabularyChoice(spm_model_file=path)

@@ -1,0 +1,91 @@
+"""What a published model is worth in a new language, beside a start from nothing.
+
+    python benchmarks/head_start.py TEXT OUTPUT_DIR --language=de [--minutes=20]
+
+Each row is one `pretrain` command with a time budget. All have the published model's size, one
+vocabulary learnt from TEXT, and the same held-out masks. The start from nothing has
+`--recipe=fast`. Finished runs in OUTPUT_DIR are reused, so keep that folder to one machine.
+"""
+
+import argparse
+import dataclasses
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from machine import describe_machine
+from timing import albert_tpu, metrics
+
+from albert_tpu.model.config import save_config
+from albert_tpu.model.pretrained import open_pretrained
+from albert_tpu.text import load_tokenizer
+from albert_tpu.training.pretraining.sizing import vocabulary_size
+
+# Small, so that minutes on a CPU give hundreds of steps.
+SHARED = ("--train_batch_size=16", "--max_seq_length=32", "--eval_every_steps=0")
+# A megabyte of text needs this much for a few thousand targets.
+HELD_OUT = "--eval_fraction=0.1"
+Run = dict[str, Any]
+
+
+def prepare(text: Path, language: str, model: str, out: Path) -> tuple[str, ...]:
+    """Makes the vocabulary and the config, and gives the flags that all runs share."""
+    config, vocabulary = open_pretrained(model).config, out / "spiece.model"
+    corpus = (f"--input_file={text}", f"--language={language}")
+    size = vocabulary_size(config.vocab_size, text.stat().st_size)
+    albert_tpu("train_vocab", *corpus, f"--vocab_size={size}", f"--output_dir={out}")
+    config = dataclasses.replace(config, vocab_size=load_tokenizer(vocabulary).vocab_size)
+    save_config(str(out / "config.json"), config)
+    named = (f"--spm_model_file={vocabulary}", f"--albert_config_file={out / 'config.json'}")
+    return (*corpus, *named, *SHARED, HELD_OUT)
+
+
+def timed_run(flags: tuple[str, ...], minutes: float, folder: Path) -> Run:
+    result = folder / "timed.json"
+    if not result.exists():
+        # Resuming would time only a part of the command.
+        shutil.rmtree(folder, ignore_errors=True)
+        started = time.monotonic()
+        albert_tpu(
+            "pretrain", *flags, f"--num_train_hours={minutes / 60}", f"--output_dir={folder}"
+        )
+        seconds = time.monotonic() - started
+        last = [line for line in metrics(folder) if "eval_context_gain" in line][-1]
+        result.write_text(json.dumps(last | {"seconds": seconds}))
+    return dict(json.loads(result.read_text()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("text", type=Path, help="one file")
+    parser.add_argument("output_dir", type=Path)
+    parser.add_argument("--language", required=True)
+    parser.add_argument("--minutes", type=float, default=20, help="the full budget")
+    parser.add_argument("--model", default="albert/albert-base-v2")
+    arguments = parser.parse_args()
+    out, full, model = arguments.output_dir, arguments.minutes, arguments.model
+    shared = prepare(arguments.text, arguments.language, model, out)
+    starts = {"Nothing": "--recipe=fast", Path(model).name: f"--init_checkpoint={model}"}
+    nothing, published = starts
+
+    print(describe_machine(), end="\n\n")
+    print("| Start | Training | Whole command | Steps | `masked_lm_loss` | `context_gain` |")
+    print("|---|---|---|---|---|---|", flush=True)
+    entropies = set()
+    for start, minutes in ((nothing, full), (published, full), (published, full / 10)):
+        run = timed_run((*shared, starts[start]), minutes, out / f"{start.lower()}-{minutes:g}")
+        entropies.add(round(run["eval_unigram_entropy"], 4))
+        print(
+            f"| {start} | {minutes:g} min | {run['seconds'] / 60:.1f} min | {run['step']:,} | "
+            f"{run['eval_masked_lm_loss']:.2f} | {run['eval_context_gain']:.2f} |",
+            flush=True,
+        )
+    if len(entropies) > 1:
+        raise SystemExit(f"The runs in {out} were scored on different masks. Use a new folder.")
+    print(f"\nThe held-out `unigram_entropy` is {entropies.pop():.2f}.")
+
+
+if __name__ == "__main__":
+    main()
