@@ -119,6 +119,7 @@ def test_the_manuals_commands_on_a_small_model(base_vocab, tmp_path, monkeypatch
     config = dataclasses.replace(CONFIG, num_hidden_layers=1, num_hidden_groups=1)
     save(tmp_path / "small", base_vocab, random_weights(config), config)
     (tmp_path / "corpus.txt").write_text(as_text(base_documents()[:30]))
+    (tmp_path / "wiki.txt").write_text(as_text(base_documents()[:30]).replace("a", "ä"))
     (tmp_path / "terms.txt").write_text("zoledronate\n")
     script = "".join(examples("sh")).replace("albert/albert-base-v2", "small").replace("\\\n", "")
     for line in script.replace("1024", "48").splitlines():
@@ -134,3 +135,5 @@ def test_the_manuals_commands_on_a_small_model(base_vocab, tmp_path, monkeypatch
         model = albert_tpu.load_model(folder)
         assert model.tokenizer.encode("zoledronate") == [300]
     assert model.config.max_position_embeddings == 48
+    german = albert_tpu.load_model("german/export").tokenizer
+    assert "ä" in german.pieces and "ä" not in model.tokenizer.pieces
