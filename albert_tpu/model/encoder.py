@@ -66,9 +66,9 @@ class _Stream:
         key_bias = _key_bias(tf.gather(example_ids, positions, batch_dims=1), example_ids)
         return _Stream(vectors, Computed(), self.rows, self.tokens, key_bias)
 
-    def in_rows(self, *inner: int) -> tf.Tensor:
-        """[B, S or R, ...], with each vector in the shape `inner`."""
-        return tf.reshape(self.computed.spread(self.vectors), [self.rows, -1, *inner])
+    def in_rows(self, width: int) -> tf.Tensor:
+        """[B, S or R, H]."""
+        return tf.reshape(self.computed.spread(self.vectors), [self.rows, -1, width])
 
 
 def _key_bias(query_examples: tf.Tensor, key_examples: tf.Tensor) -> tf.Tensor:
@@ -130,7 +130,7 @@ class Encoder(tf.Module):
         if self.skip_padding:
             length = used_length(tokens.example_ids)
             tokens, dropout = Tokens(*(ids[:, :length] for ids in tokens)), dropout.cut_to(length)
-            computed = Computed.real_tokens(tokens.example_ids)
+            computed = Computed.real_tokens(tokens.example_ids, self.config.num_attention_heads)
         key_bias = _key_bias(tokens.example_ids, tokens.example_ids)
         embedded = self._embed(tokens, computed, dropout.at_site(0))
         # As a number where it is known: inside a branch, a tensor would make XLA's shapes dynamic.
@@ -219,13 +219,13 @@ class Block(tf.Module):
         self.config, self.dtype, self.fuse = encoder.config, dtype, fuse
         self.activation = encoder.activation
         self.recompute_attention = encoder.recompute == "attention"
-        self.query = Dense(weights, names.QUERY, dtype)
-        self.key = Dense(weights, names.KEY, dtype)
-        self.value = Dense(weights, names.VALUE, dtype)
-        self.attention_output = Dense(weights, names.ATTENTION_OUTPUT, dtype)
+        self.query = Dense(weights, names.QUERY, dtype, fuse=fuse)
+        self.key = Dense(weights, names.KEY, dtype, fuse=fuse)
+        self.value = Dense(weights, names.VALUE, dtype, fuse=fuse)
+        self.attention_output = Dense(weights, names.ATTENTION_OUTPUT, dtype, fuse=fuse)
         self.attention_norm = LayerNorm(weights, names.ATTENTION_NORM, dtype, fuse=fuse)
-        self.feed_forward_in = Dense(weights, names.FEED_FORWARD_IN, dtype)
-        self.feed_forward_out = Dense(weights, names.FEED_FORWARD_OUT, dtype)
+        self.feed_forward_in = Dense(weights, names.FEED_FORWARD_IN, dtype, fuse=fuse)
+        self.feed_forward_out = Dense(weights, names.FEED_FORWARD_OUT, dtype, fuse=fuse)
         self.feed_forward_norm = LayerNorm(weights, names.FEED_FORWARD_NORM, dtype, fuse=fuse)
 
     def __call__(
@@ -256,8 +256,8 @@ class Block(tf.Module):
         head_size = self.config.hidden_size // heads
 
         def by_head(projection: Dense, stream: _Stream) -> tf.Tensor:
-            split = stream.holding(projection(stream.vectors)).in_rows(heads, head_size)
-            return tf.transpose(split, [0, 2, 1, 3])  # [B, A, tokens, D]
+            parts = tf.reshape(projection(stream.vectors), [-1, heads, head_size])
+            return stream.computed.split_heads(parts, stream.rows)  # [B, A, tokens, D]
 
         def mix(seen: Weights, query: tf.Tensor, dropout: Dropout) -> tf.Tensor:
             scores = tf.matmul(query, seen["key"], transpose_b=True)  # [B, A, tokens, S]
@@ -266,21 +266,20 @@ class Block(tf.Module):
             rate = self.config.attention_probs_dropout_prob
             shares = dropout.on_attention(shares, context.tokens.position_ids, rate)
             mixed = tf.matmul(tf.cast(shares, self.dtype), seen["value"])  # [B, A, tokens, D]
-            return tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, self.config.hidden_size])
+            return tf.reshape(queries.computed.join_heads(mixed), [-1, self.config.hidden_size])
 
         # Once, since each projection would otherwise keep a copy of its own for its gradient.
         narrow = context.holding(tf.cast(context.vectors, self.dtype))
         query = by_head(self.query, narrow if queries is context else queries)
         seen = {"key": by_head(self.key, narrow), "value": by_head(self.value, narrow)}
         joined = (recomputed(mix) if self.recompute_attention else mix)(seen, query, dropout)
-        return self.attention_output(queries.computed.pick(joined))
+        return self.attention_output(joined)
 
     def _feed_forward(self, vectors: tf.Tensor) -> tf.Tensor:
         inner = activate(
             self.feed_forward_in(vectors),  # [T, I]
-            activation=self.activation,
+            self.activation,
             gated=self.config.gated_feed_forward,
-            dtype=self.dtype,
             fuse=self.fuse,
         )
         return self.feed_forward_out(inner)

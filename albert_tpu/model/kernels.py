@@ -105,6 +105,41 @@ def _total(*parts: tf.Tensor) -> tf.Tensor:
     return tf.add_n(parts)
 
 
+def looked_up(function: Function, inputs: tf.Tensor) -> tf.Tensor:
+    """A function of 16-bit values, read from a table of all 65,536 in half the time."""
+    forward, backward = _compiled_once(_value_at), _compiled_once(_times_slope_at)
+
+    @tf.custom_gradient
+    def run(inputs: tf.Tensor) -> tuple[tf.Tensor, Function]:
+        [kept] = _in_this_graph(inputs)
+        return forward(inputs, function), lambda upstream: backward(
+            *_in_this_graph(upstream, kept), function
+        )
+
+    return run(inputs)
+
+
+def _value_at(inputs: tf.Tensor, function: Function) -> tf.Tensor:
+    values = tf.cast(function(_every_value(inputs.dtype)), inputs.dtype)
+    return tf.gather(values, _bits(inputs))
+
+
+def _times_slope_at(upstream: tf.Tensor, inputs: tf.Tensor, function: Function) -> tf.Tensor:
+    with tf.GradientTape() as tape:
+        tape.watch(every := _every_value(inputs.dtype))
+        values = function(every)
+    slopes = tf.gather(tape.gradient(values, every), _bits(inputs))
+    return tf.cast(tf.cast(upstream, tf.float32) * slopes, inputs.dtype)
+
+
+def _every_value(dtype: tf.DType) -> tf.Tensor:
+    return tf.cast(tf.bitcast(tf.cast(tf.range(2**16), tf.uint16), dtype), tf.float32)
+
+
+def _bits(values: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.bitcast(values, tf.uint16), tf.int32)
+
+
 def compiled(function: Function) -> Function:
     return tf.function(function, jit_compile=True, autograph=False)
 

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from albert_tpu.model.kernels import Kernel, WrittenKernel
+from albert_tpu.model.kernels import Function, Kernel, WrittenKernel, looked_up
 from albert_tpu.runtime import tf
 
 Weights = Mapping[str, tf.Tensor]
@@ -19,15 +19,30 @@ _NORM_EPSILON = 1e-12
 class Dense(tf.Module):
     """An affine map of [rows, inputs], in the compute type."""
 
-    def __init__(self, weights: Weights, scope: str, dtype: tf.DType) -> None:
+    def __init__(
+        self, weights: Weights, scope: str, dtype: tf.DType, *, fuse: bool = False
+    ) -> None:
         super().__init__()
+        self.fuse = fuse
         self.kernel = tf.cast(weights[f"{scope}/kernel"], dtype)
         bias = weights.get(f"{scope}/bias")
         self.bias = None if bias is None else tf.cast(bias, dtype)
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
         product = tf.matmul(tf.cast(inputs, self.kernel.dtype), self.kernel)
-        return product if self.bias is None else tf.nn.bias_add(product, self.bias)
+        if self.bias is None:
+            return product
+        return (_add_bias if self.fuse else tf.nn.bias_add)(product, self.bias)
+
+
+@tf.custom_gradient
+def _add_bias(product: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Function]:
+    def gradients(upstream: tf.Tensor) -> list[tf.Tensor]:
+        # On a CPU, a product with ones takes half the time of TensorFlow's own sum.
+        ones = tf.ones([1, tf.shape(upstream)[0]], upstream.dtype)
+        return [upstream, tf.reshape(tf.matmul(ones, upstream), [-1])]
+
+    return tf.nn.bias_add(product, bias), gradients
 
 
 class LayerNorm(tf.Module):
@@ -83,8 +98,14 @@ _layer_norm = WrittenKernel(_normalize, _norm_gradients)
 softmax = WrittenKernel(_softmax, _softmax_gradients)
 
 
+def activate(inner: tf.Tensor, activation: Activation, *, gated: bool, fuse: bool) -> tf.Tensor:
+    if fuse and inner.dtype.size == 2 and not gated:
+        return looked_up(activation, inner)
+    return _activate(inner, activation=activation, gated=gated, dtype=inner.dtype, fuse=fuse)
+
+
 @Kernel
-def activate(
+def _activate(
     inner: tf.Tensor, *, activation: Activation, gated: bool, dtype: tf.DType
 ) -> tf.Tensor:
     """With a gate, the second half of each row decides how much of the first half passes."""

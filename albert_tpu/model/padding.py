@@ -5,6 +5,7 @@ Only attention needs rows of equal length. All else takes T vectors: the real to
 
 import dataclasses
 
+from albert_tpu.model.kernels import Function
 from albert_tpu.runtime import tf
 
 # A kernel is made and kept for each shape, so shapes come in steps: of at least these sizes, and
@@ -28,26 +29,64 @@ def _round_up(number: tf.Tensor, least_step: int) -> tf.Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class Computed:
-    """Which of a batch's B * S positions are computed. By default, all."""
+    """Which of a batch's B * S positions are computed. By default, all.
 
-    # [T, 1]
+    Those that are left out borrow the vector of a computed position of padding. No real token and
+    no loss reads padding, so its gradient is zero, as theirs must be.
+    """
+
+    # The position of each computed token [T], and the token at each position [B, S].
     places: tf.Tensor | None = None
-    positions: tf.Tensor | None = None
+    tokens: tf.Tensor | None = None
+    # The same for each head's part of a vector: [T, A] and [B, A, S].
+    head_places: tf.Tensor | None = None
+    head_parts: tf.Tensor | None = None
 
     @classmethod
-    def real_tokens(cls, example_ids: tf.Tensor) -> "Computed":
+    def real_tokens(cls, example_ids: tf.Tensor, heads: int = 1) -> "Computed":
         is_real = tf.cast(tf.reshape(example_ids, [-1]) > 0, tf.int32)
-        count = _round_up(tf.maximum(tf.reduce_sum(is_real), 1), _TOKEN_STEP)
+        count = tf.minimum(_round_up(tf.reduce_sum(is_real) + 1, _TOKEN_STEP), tf.size(is_real))
         # Equal values keep their order, so a little padding follows the real tokens.
-        places = tf.math.top_k(is_real, tf.minimum(count, tf.size(is_real))).indices
-        return cls(places[:, None], tf.size(is_real))
+        order = tf.math.top_k(is_real, tf.size(is_real)).indices
+        places, length, head = order[:count], tf.shape(example_ids)[1], tf.range(heads)
+        tokens = tf.minimum(tf.math.invert_permutation(order), count - 1)
+        tokens = tf.reshape(tokens, tf.shape(example_ids))
+        rows, columns = places[:, None] // length, places[:, None] % length
+        head_places = (rows * heads + head) * length + columns
+        return cls(places, tokens, head_places, tokens[:, None] * heads + head[:, None])
 
     def pick(self, values: tf.Tensor) -> tf.Tensor:
         """[B * S, ...] to [T, ...]."""
-        return values if self.places is None else tf.gather_nd(values, self.places)
+        return values if self.places is None else tf.gather(values, self.places)
 
     def spread(self, vectors: tf.Tensor) -> tf.Tensor:
-        """[T, width] to [B * S, width], with zeros where nothing was computed."""
-        if self.places is None:
+        """[T, width] to [B * S, width]."""
+        if self.tokens is None:
             return vectors
-        return tf.scatter_nd(self.places, vectors, [self.positions, vectors.shape[-1]])
+        return _moved(vectors, tf.reshape(self.tokens, [-1]), self.places)
+
+    def split_heads(self, parts: tf.Tensor, rows: int | tf.Tensor) -> tf.Tensor:
+        """[T, A, D] to [B, A, S, D]."""
+        if self.places is None:
+            return tf.transpose(tf.reshape(parts, [rows, -1, *parts.shape[1:]]), [0, 2, 1, 3])
+        return _moved(parts, self.head_parts, self.head_places)
+
+    def join_heads(self, parts: tf.Tensor) -> tf.Tensor:
+        """[B, A, S, D] to the same values in the order of [T, A, D]."""
+        if self.places is None:
+            return tf.transpose(parts, [0, 2, 1, 3])
+        return _moved(parts, self.head_places, self.head_parts)
+
+
+def _moved(vectors: tf.Tensor, there: tf.Tensor, back: tf.Tensor) -> tf.Tensor:
+    """Gathers both ways. A scatter and a transpose would take five times as long."""
+
+    def take(values: tf.Tensor, order: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(values, [-1, vectors.shape[-1]]), order)
+
+    @tf.custom_gradient
+    def move(values: tf.Tensor) -> tuple[tf.Tensor, Function]:
+        kept = tf.identity(back)
+        return take(values, there), lambda upstream: take(upstream, kept)
+
+    return move(vectors)

@@ -8,6 +8,7 @@ import pytest
 from albert_tpu.data.pipeline.packing import packed
 from albert_tpu.model import recomputation
 from albert_tpu.model.layer_drop import LayerDrop
+from albert_tpu.model.layers import activate
 from albert_tpu.model.padding import Computed
 from albert_tpu.optim.schedule import Schedule
 from albert_tpu.runtime import tf
@@ -147,6 +148,27 @@ def test_written_gradients_work_in_bfloat16_inside_branches_and_loops(monkeypatc
     assert 0 < error(fuse=True, skip_padding=True) < 1.2 * unfused
 
 
+@pytest.mark.parametrize("lengths", [[16, 16, 16], [16, 7, 9], [16, 5, 5, 7, 0, 0]], ids=str)
+def test_skipped_padding_keeps_the_gradients_when_real_tokens_fill_a_round_number(lengths):
+    config, batch = small_config(), batch_of(lengths, 16)
+    is_used = np.array(lengths)[:, None] > 0
+    batch |= {name: values * is_used for name, values in batch.items() if "weights" in name}
+    assert_close(one_step(config, batch, skip_padding=True)[0], one_step(config, batch)[0], 1e-5)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16], ids=["bfloat16", "float16"])
+def test_a_table_gives_the_activation_and_its_slope_to_the_last_bit_or_two(dtype):
+    inputs = tf.cast(np.linspace(-6, 6, 999, dtype=np.float32)[None], dtype)
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        outputs = activate(inputs, tf.tanh, gated=False, fuse=True)
+    slopes = tape.gradient(outputs, inputs, tf.cast(tf.fill(inputs.shape, 2.0), dtype))
+    exact, precision = np.tanh(np.float64(inputs)), 2**-7 if dtype == tf.bfloat16 else 2**-10
+    np.testing.assert_allclose(np.float64(outputs), exact, rtol=precision)
+    np.testing.assert_allclose(np.float64(slopes), 2 - 2 * exact**2, rtol=precision, atol=2e-6)
+
+
 def test_skipped_padding_leaves_few_shapes_and_little_waste():
     counts = np.arange(2048, 4097, 29)
     sizes = np.array(
@@ -156,7 +178,7 @@ def test_skipped_padding_leaves_few_shapes_and_little_waste():
         ]
     )
     assert len(set(sizes)) <= 17
-    assert ((counts <= sizes) & (sizes < counts * 17 / 16)).all()
+    assert ((counts < sizes) & (sizes <= counts * 17 / 16)).all()
 
 
 @pytest.mark.parametrize(
