@@ -22,6 +22,7 @@ from albert_tpu.model.encoder import Encoder, Tokens
 from albert_tpu.model.layers import ACTIVATION_FUNCTIONS, Dense, LayerNorm
 from albert_tpu.model.local_start import local_start
 from albert_tpu.optim import local_rates, updates
+from albert_tpu.optim.updates import Optimizer
 from albert_tpu.runtime import tf
 from albert_tpu.training.pretraining.task import PretrainingTask, log_frequencies
 from albert_tpu.training.task import Batch
@@ -87,9 +88,12 @@ def random_batch(rng: np.random.Generator) -> Batch:
     }
 
 
-def trained(config: AlbertConfig, start: Weights, batch: Batch, shares: Shares) -> Weights:
+def trained(
+    config: AlbertConfig, start: Weights, batch: Batch, shares: Shares, optimizer: Optimizer
+) -> Weights:
     task = PretrainingTask(config, token_counts=_COUNTS, mask_id=_MASK_ID, has_sentence_task=True)
-    rate, own = local_rates.peak_rate(_RATED_BATCH, _STEPS), shares(config, "lamb")
+    rate_for = local_rates.muon_rate if optimizer == "muon" else local_rates.peak_rate
+    rate, own = rate_for(_RATED_BATCH, _STEPS), shares(config, optimizer)
     state = {k: updates.Trained(w, tf.zeros_like(w), tf.zeros_like(w)) for k, w in start.items()}
     for _ in range(_STEPS):
         weights = {name: each.weight for name, each in state.items()}
@@ -100,7 +104,7 @@ def trained(config: AlbertConfig, start: Weights, batch: Batch, shares: Shares) 
         dense = [tf.convert_to_tensor(g) for g in tape.gradient(loss, list(weights.values()))]
         for name, gradient in zip(weights, tf.clip_by_global_norm(dense, 1.0)[0], strict=True):
             state[name] = updates.update(
-                "lamb", name, state[name], gradient, rate * own.get(name, 1.0)
+                optimizer, name, state[name], gradient, rate * own.get(name, 1.0)
             )
     return {name: each.weight for name, each in state.items()}
 
@@ -134,24 +138,29 @@ def activations(config: AlbertConfig, weights: Weights, batch: Batch) -> dict[st
     return {name: tensor.numpy() for name, tensor in found.items()}
 
 
-def changes(config: AlbertConfig, seed: int, shares: Shares) -> dict[str, float]:
+def changes(
+    config: AlbertConfig, seed: int, shares: Shares, optimizer: Optimizer
+) -> dict[str, float]:
     arrays = local_start(config, log_frequencies(_COUNTS), seed)
     start = {name: tf.constant(array) for name, array in arrays.items()}
     batch = random_batch(np.random.default_rng(seed))
     before = activations(config, start, batch)
-    after = activations(config, trained(config, start, batch, shares), batch)
+    after = activations(config, trained(config, start, batch, shares, optimizer), batch)
     return {name: float(np.sqrt(np.mean((after[name] - before[name]) ** 2))) for name in before}
 
 
 def slopes(
-    configs: Mapping[int, AlbertConfig], seeds: Sequence[int], shares: Shares
+    configs: Mapping[int, AlbertConfig],
+    seeds: Sequence[int],
+    shares: Shares,
+    optimizer: Optimizer = "lamb",
 ) -> dict[str, float]:
     """Of the log of each change against the log of the size, which is the key of `configs`."""
     sizes, found = [], defaultdict(list)
     for size, config in configs.items():
         for seed in seeds:
             sizes.append(size)
-            for name, change in changes(config, seed, shares).items():
+            for name, change in changes(config, seed, shares, optimizer).items():
                 found[name].append(change)
     return {k: float(np.polyfit(np.log(sizes), np.log(v), 1)[0]) for k, v in found.items()}
 

@@ -174,7 +174,7 @@ def _of_flags(given: Flags) -> Workload:
     config = Architecture.pick(given).applied_to(config)
     length = inputs.max_seq_length or min(usual.max_seq_length, config.max_position_embeddings)
     budget = recipe.masked_lm_budget
-    asked = masked_share(budget) if budget else usual.masked_lm_prob
+    asked = masked_share(budget) if budget else recipe.train_masked_lm_prob or usual.masked_lm_prob
     cap = inputs.max_predictions_per_seq or targets_needed(length, asked)
     examples, has_order = _one_full_example(length, asked, cap), given.get("sentence_order", True)
     return Workload(config, None, examples, asked, has_sentence_task=has_order)

@@ -33,6 +33,7 @@ _GIVEN = (
     "initializer_range",
     "initial_weights",
     "masked_lm_budget",
+    "train_masked_lm_prob",
     "warmup_proportion",
 )
 GROUPS = (

@@ -49,6 +49,8 @@ class RecordSet:
     masking: Literal["static", "dynamic"]
     # The cap on masks drawn while reading, where it is not the records' own.
     drawn_cap: int | None = None
+    # Likewise their share of the tokens.
+    drawn_share: float | None = None
 
     @property
     def files(self) -> list[IndexedFile]:
@@ -68,7 +70,8 @@ class RecordSet:
 
     @property
     def max_predictions_per_seq(self) -> int:
-        return self.drawn_cap or self.layout.max_predictions_per_seq
+        needed = self.drawn_share and targets_needed(self.max_seq_length, self.drawn_share)
+        return int(self.drawn_cap or needed or self.layout.max_predictions_per_seq)
 
     @property
     def has_sentence_task(self) -> bool:
@@ -94,7 +97,8 @@ class RecordSet:
     @property
     def mask_settings(self) -> dict[str, Any]:
         """The flags of create_pretraining_data that shape the masks, as far as they are known."""
-        return _mask_settings(self.sources[0]) if self.sources else {}
+        own = _mask_settings(self.sources[0]) if self.sources else {}
+        return own | ({"masked_lm_prob": self.drawn_share} if self.drawn_share else {})
 
     @property
     def fingerprint(self) -> str:
@@ -105,8 +109,12 @@ class RecordSet:
             masks["max_predictions_per_seq"] = self.drawn_cap
         return hashlib.sha256(json.dumps([pools, masks], sort_keys=True).encode()).hexdigest()[:16]
 
-    def for_masking(self, masked_lm_budget: float, cap: int | None) -> "RecordSet":
+    def for_masking(
+        self, masked_lm_budget: float, cap: int | None, share: float | None = None
+    ) -> "RecordSet":
         """Masks drawn while reading take the `cap` given, or else follow a new rate."""
+        if share and self.masking == "dynamic" and not masked_lm_budget:
+            return dataclasses.replace(self, drawn_cap=cap, drawn_share=share)
         if masked_lm_budget and not cap:
             cap = targets_needed(self.max_seq_length, masked_share(masked_lm_budget))
         is_drawn = masked_lm_budget or self.masking == "dynamic"

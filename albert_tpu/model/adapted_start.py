@@ -53,4 +53,4 @@ def load_adapted(
             parts = old_pieces(old, piece)
             for name in weights.keys() & _BY_PIECE:
                 weights[name][index] = weights[name][parts].mean(axis=0)
-    return weights
+    return start.grown_to(config, weights)

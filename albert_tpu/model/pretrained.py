@@ -10,9 +10,11 @@ from albert_tpu.errors import Refused
 from albert_tpu.model import config as configs
 from albert_tpu.model import warm_start
 from albert_tpu.model.config import AlbertConfig
+from albert_tpu.model.depth_growth import regrown, with_layers
 from albert_tpu.model.formats import stored_vocabulary, stored_weights, transformers_config
 from albert_tpu.model.formats.location import Location, locate
 from albert_tpu.model.weights import WORD_EMBEDDINGS, Arrays, Shapes, pretraining_shapes
+from albert_tpu.progress import log
 from albert_tpu.text.beside_weights import check_is_not_replaced, check_without_own, vocabulary_in
 from albert_tpu.text.stored_choices import Choices, choices_beside, choices_in, choices_of
 from albert_tpu.text.terms import extends
@@ -61,7 +63,16 @@ class Pretrained:
         if configs.is_preset(name) and self.shapes.get(WORD_EMBEDDINGS):
             config = dataclasses.replace(config, vocab_size=self.shapes[WORD_EMBEDDINGS][0])
         warm_start.refuse_other_shapes(self.name, self.shapes, pretraining_shapes(config))
-        return config
+        return self.at_own_depth(config)
+
+    def at_own_depth(self, config: AlbertConfig) -> AlbertConfig:
+        if layers := self.weights.growing_layers:
+            log.info("%s had grown to %d layers, and is used with those.", self.name, layers)
+        return with_layers(config, layers)
+
+    def grown_to(self, config: AlbertConfig, weights: Arrays) -> Arrays:
+        """Its weights for all of the config's layers, to go on pretraining with."""
+        return weights | regrown(weights, with_layers(config, self.weights.growing_layers), config)
 
     @functools.cached_property
     def own_tokenizer(self) -> Tokenizer | None:

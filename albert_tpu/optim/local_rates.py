@@ -13,6 +13,7 @@ from albert_tpu.optim import scaling
 
 # For `tiny` at this batch, 0.01 gains a little more and 0.02 destroys the local start.
 _TUNED_RATE, _TUNED_BATCH = 0.007, 32
+_MUON_SHARE = 0.5
 # From here on, it is the size of a step that limits the rate, and no longer its noise.
 _QUIET_BATCH = 64
 # The largest of each that has been checked.
@@ -23,6 +24,11 @@ def peak_rate(batch_size: int, steps: int) -> float:
     """LAMB's, before `rate_shares`."""
     for_batch = math.sqrt(min(batch_size, _QUIET_BATCH) / _TUNED_BATCH)
     return scaling.rate_for_length(_TUNED_RATE * for_batch, batch_size, steps)
+
+
+def muon_rate(batch_size: int, steps: int) -> float:
+    """It follows the batch and the length of the run as LAMB's does."""
+    return _MUON_SHARE * peak_rate(batch_size, steps)
 
 
 def beyond_checked(config: AlbertConfig, batch_size: int, steps: int) -> str | None:
@@ -39,11 +45,13 @@ def rate_shares(config: AlbertConfig, optimizer: str) -> dict[str, float]:
 
     LAMB's step on a matrix is a share of the matrix's length. So it needs no help where the start
     is already small: in the writers of a deep stack, and in the queries, keys and heads of a wide
-    one. AdamW's rate is chosen for the width as a whole.
+    one. AdamW's rate is chosen for the width as a whole, and Muon's steps suit it by themselves.
     """
     is_lamb, by_depth = optimizer == "lamb", depth_scale(config)
     by_width = width_scale(config) if is_lamb else 1.0
     shares = {f"{names.POOLER}/kernel": by_width}
+    if optimizer == "muon":
+        shares[names.SENTENCE_ORDER_WEIGHTS] = width_scale(config) ** 2
     for scope in names.block_scopes(config):
         for part in (names.VALUE, names.FEED_FORWARD_IN):
             shares[f"{scope}/{part}/kernel"] = by_width

@@ -1,5 +1,6 @@
-"""The original's AdamW and LAMB, as pure functions of the weights and their two moments."""
+"""The original's AdamW and LAMB, and Muon, as pure functions of the weights and their moments."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -8,11 +9,15 @@ import numpy as np
 from albert_tpu.optim.scaling import BETA_1, BETA_2
 from albert_tpu.runtime import tf
 
-Optimizer = Literal["lamb", "adamw"]
+Optimizer = Literal["lamb", "adamw", "muon"]
 
 _EPSILON = 1e-6
 _WEIGHT_DECAY = 0.01
 _EXEMPT_NAME_PARTS = ("LayerNorm", "layer_norm", "bias")
+# Muon's steps on the kernels, as a multiple of the rate that AdamW has for the other weights.
+_MUON_RATE, _MUON_DECAY = 5.0, 0.05
+# Rounds of this odd polynomial take singular values from 0.002 up to about 1 (Jordan et al., 2024).
+_ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.7750, 2.0315)
 
 
 class Trained(NamedTuple):
@@ -24,7 +29,7 @@ class Trained(NamedTuple):
 
 
 def slot_names(name: str) -> tuple[str, str]:
-    """Both optimisers store their moments under these."""
+    """All optimisers store their moments under these."""
     return f"{name}/adam_m", f"{name}/adam_v"
 
 
@@ -35,10 +40,21 @@ def update(
     gradient: tf.Tensor,
     rate: tf.Tensor,
     beta_2: float = BETA_2,
+    dtype: tf.DType = tf.float32,
 ) -> Trained:
-    """As in the original, the moments have no bias correction and epsilon is outside the root."""
+    """As in the original, the moments have no bias correction and epsilon is outside the root.
+
+    `dtype` is that of Muon's matrix products.
+    """
     first = BETA_1 * before.first_moment + (1 - BETA_1) * gradient
     second = beta_2 * before.second_moment + (1 - beta_2) * tf.square(gradient)
+    if optimizer == "muon" and name.endswith("/kernel"):
+        inputs, outputs = gradient.shape
+        looking_ahead = BETA_1 * first + (1 - BETA_1) * gradient
+        # With this factor, a step moves each output equally far at any width.
+        direction = math.sqrt(outputs / inputs) * orthogonalized(looking_ahead, dtype)
+        direction += _MUON_DECAY * before.weight
+        return Trained(before.weight - _MUON_RATE * rate * direction, first, second)
     direction = first / (tf.sqrt(second) + _EPSILON)
     if not _is_exempt(name):
         direction += _WEIGHT_DECAY * before.weight
@@ -54,11 +70,14 @@ def update_all(
     rate: tf.Tensor,
     rate_shares: Mapping[str, float],
     beta_2: float = BETA_2,
+    dtype: tf.DType = tf.float32,
 ) -> dict[str, Trained]:
     """Biases and gains are most of the tensors, and few of the values, so they go as one vector."""
     vectors = [name for name in before if _is_exempt(name) and gradients[name].shape.rank == 1]
     after = {
-        name: update(optimizer, name, own, gradients[name], rate * rate_shares.get(name, 1), beta_2)
+        name: update(
+            optimizer, name, own, gradients[name], rate * rate_shares.get(name, 1), beta_2, dtype
+        )
         for name, own in before.items()
         if name not in vectors
     }
@@ -72,6 +91,18 @@ def update_all(
         parted = map(Trained, *(tf.split(whole, sizes) for whole in updated))
         after |= zip(vectors, parted, strict=True)
     return after
+
+
+def orthogonalized(matrix: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """The same singular vectors, with values near 1: a step that treats all directions alike."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return tf.transpose(orthogonalized(tf.transpose(matrix), dtype))
+    linear, cubic, quintic = _POLYNOMIAL
+    wide = tf.cast(tf.math.l2_normalize(matrix, epsilon=1e-24), dtype)
+    for _ in range(_ROUNDS):
+        gram = tf.matmul(wide, wide, transpose_b=True)
+        wide = linear * wide + (cubic * gram + quintic * (gram @ gram)) @ wide
+    return tf.cast(wide, tf.float32)
 
 
 def _is_exempt(name: str) -> bool:

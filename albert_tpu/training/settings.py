@@ -63,7 +63,9 @@ class Recipe(Settings):
         at_most=2**20,
         help="Examples in one update, over all devices.",
     )
-    optimizer: Literal["lamb", "adamw"] = option("lamb", help="The optimiser.")
+    optimizer: Literal["lamb", "adamw", "muon"] = option(
+        "lamb", help="muon takes orthogonalised steps on the kernels, and AdamW's on the rest."
+    )
     learning_rate: float | Literal["auto"] = option(
         "auto",
         at_least=0,
@@ -132,6 +134,13 @@ class Recipe(Settings):
         0.0,
         at_least=0,
         help="Above 0, masks are drawn while reading, at this ratio of masked to unmasked text.",
+    )
+    train_masked_lm_prob: float | None = option(
+        None,
+        above=0,
+        at_most=0.8,
+        help="The share of tokens that training hides in dynamic records. Evaluation keeps the "
+        "records' own.",
     )
     random_seed: int = option(
         12345,

@@ -93,6 +93,8 @@ def automatic_rate(recipe: Recipe, config: AlbertConfig, steps: int) -> float:
     batch = recipe.train_batch_size
     if recipe.optimizer == "adamw":
         rate = scaling.adamw_rate_for(config.hidden_size, norm_first=config.norm_first)
+    elif recipe.optimizer == "muon":
+        rate = local_rates.muon_rate(batch, steps)
     elif recipe.initial_weights == "local":
         rate = local_rates.peak_rate(batch, steps)
     else:

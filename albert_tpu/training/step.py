@@ -219,7 +219,7 @@ class Step:
             clip, rate = scalars
             clipped = {name: g * clip for name, g in zip(weights, gradients, strict=True)}
             return updates.update_all(
-                self.optimizer, before, clipped, rate, self.rate_shares, self.beta_2
+                self.optimizer, before, clipped, rate, self.rate_shares, self.beta_2, self.dtype
             )
 
         before = {

@@ -20,7 +20,7 @@ COVERING = [
     ("xxlarge", "plain", {}, [(12, 512, 2)]),
     ("xlarge", "fast", {"micro_batch_size": 8}, [(24, 512, 1)]),
     ("large", "plbert", {"micro_batch_size": 8}, [(24, 512, 1)]),
-    ("base", "growth", {"micro_batch_size": 8}, [(12, 512, 1)]),
+    ("base", "growth", {"micro_batch_size": 8, "optimizer": "muon"}, [(12, 512, 1)]),
     ("tiny", "two_lengths", {"pack": True}, [(2, 512, 4), (2, 128, 1)]),
     ("tiny", "cramming", {}, [(2, 512, 2), (2, 512, 1)]),
     ("tiny", "layer_drop", {"recompute": True, "growth_share": 0.3}, [(2, 512, 2), (1, 512, 2)]),

@@ -8,7 +8,7 @@ from albert_tpu.data.input import training_batches
 from albert_tpu.data.record_set import open_records
 from tests.data.handmade import take
 from tests.data.written_records import create, manifest_of, split_features
-from tests.runs import train
+from tests.runs import checked, train, write_config
 from tests.support import run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("untraced")]
@@ -54,6 +54,17 @@ def test_a_new_rate_is_not_held_to_the_records_cap(base_corpus, base_vocab, tmp_
     assert weights.sum() / tokens == pytest.approx(1 / 3, abs=0.01)
     assert targets(4)[0].sum(axis=1).max() == 4
     assert records.for_masking(0.5, 4).fingerprint != records.for_masking(0.5, 5).fingerprint
+
+
+@pytest.mark.parametrize(("masking", "share"), [("dynamic", 0.3), ("static", 0.15)])
+def test_only_training_hides_more(base_corpus, base_vocab, tmp_path, masking, share):
+    create(base_corpus, base_vocab, tmp_path / "r", masking=masking, eval_fraction=0.1).succeeded()
+    flags = {"albert_config_file": write_config(tmp_path), "train_masked_lm_prob": 0.3}
+    opened = checked(tmp_path / "r", tmp_path / "run", **flags)
+    for records, expected in ((opened.records, share), (opened.held_out, 0.15)):
+        [batch] = take(training_batches(records, seed=0, cursor=0, batch_size=200), 1)
+        hidden = batch["masked_lm_weights"].sum() / batch["example_ids"].sum()
+        assert hidden == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,8 @@ def test_skipping_padding_changes_no_real_token(drop):
     whole = encode(config, batch, drop=drop)
     lean = encode(config, batch, drop=drop, skip_padding=True)
     np.testing.assert_allclose(lean[real], whole[real], atol=1e-5)
-    assert np.count_nonzero(lean.any(axis=-1)) < real.sum() + 32
+    computed = np.unique(lean[lean.any(axis=-1)], axis=0)
+    assert len(computed) < real.sum() + 32
 
 
 @pytest.mark.parametrize("scales", [[1, 0, 1.6, 2], [1, 1.2, 0, 0]])

@@ -30,7 +30,29 @@ def test_lamb_moves_by_the_rate_times_the_weights_length():
     np.testing.assert_allclose(weight, [3, 4] - 0.5 * direction / np.hypot(*direction), 1e-5)
 
 
-@pytest.mark.parametrize("optimizer", ["lamb", "adamw"])
+@pytest.mark.parametrize("shape", [(6, 24), (24, 6), (9, 9)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(tf.float32, 1e-4), (tf.bfloat16, 0.1)])
+def test_muon_evens_out_the_singular_values_of_its_step(shape, dtype, tolerance):
+    weight, momentum, gradient = np.random.default_rng(0).normal(size=(3, *shape))
+    before = Trained(*(tf.constant(x, tf.float32) for x in (weight, momentum, 0 * weight)))
+    after = update("muon", "a/kernel", before, tf.constant(gradient, tf.float32), 0.2, dtype=dtype)
+    left, values, right = np.linalg.svd(0.81 * momentum + 0.19 * gradient, full_matrices=False)
+    values /= np.linalg.norm(values)
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    assert np.abs(values - 1).max() < 0.35
+    step = (0.95 * weight - after.weight.numpy()) / np.sqrt(shape[1] / shape[0])
+    np.testing.assert_allclose(step, left * values @ right, atol=tolerance)
+
+
+def test_muon_leaves_a_kernel_without_a_gradient_finite_and_tables_to_adamw():
+    still = update("muon", "a/kernel", Trained(*tf.zeros([3, 2, 2])), tf.zeros([2, 2]), 0.1)
+    assert not still.weight.numpy().any()
+    weight, _, _ = one_update("muon", "word_embeddings", [3.0, 4.0], [1.0, -2.0])
+    np.testing.assert_allclose(weight, [3, 4] - 0.1 * (DIRECTION + np.array([0.03, 0.04])), 1e-5)
+
+
+@pytest.mark.parametrize("optimizer", ["lamb", "adamw", "muon"])
 @pytest.mark.parametrize("name", ["LayerNorm_1/gamma", "layer_norm/beta", "cls/output_bias"])
 def test_norms_and_biases_get_neither_decay_nor_ratio(optimizer, name):
     weight, _, _ = one_update(optimizer, name, [3.0, 4.0], [1.0, -2.0])

@@ -1,5 +1,7 @@
 """A run holds no more than it needs."""
 
+import os
+import platform
 import subprocess
 import sys
 
@@ -41,3 +43,21 @@ def test_the_host_holds_the_weights_only_to_save_them(base_records, tmp_path, mo
     train(base_records, tmp_path / "run", **flags).succeeded()
     assert held == [set()] * 4
     assert large <= tensors(tmp_path / "run/model.ckpt-4").keys()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc's heap is trimmed")
+def test_memory_that_was_freed_between_live_objects_goes_back():
+    program = """
+import resource, time
+from albert_tpu.training.heap import kept_trim
+held = lambda: int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+blocks = [b"x" * 50_000 + bytes(n % 2) for n in range(2000)]
+blocks = blocks[49::50]
+before, deadline = held(), time.monotonic() + 60
+with kept_trim():
+    while held() > before - 80e6:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+"""
+    plain = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    subprocess.run([sys.executable, "-c", program], env=plain, check=True)

@@ -10,6 +10,7 @@ from albert_tpu.errors import Refused
 from albert_tpu.model import weights as names
 from albert_tpu.model.checkpoint import Checkpoint
 from albert_tpu.model.config import AlbertConfig
+from albert_tpu.model.depth_growth import GROWING_LAYERS
 from albert_tpu.model.formats import transformers_names as theirs
 from albert_tpu.model.formats.safetensors_files import Safetensors
 from albert_tpu.model.weights import Arrays, Shapes
@@ -35,6 +36,12 @@ class StoredWeights:
     def shapes(self) -> Shapes:
         stored = self.reader.shapes
         return {n: stored[key][:: -1 if self._is_turned(n) else 1] for n, key in self.keys.items()}
+
+    @property
+    def growing_layers(self) -> int:
+        """Above 0 only in a checkpoint from before growth has ended."""
+        is_stored = GROWING_LAYERS in self.reader.shapes
+        return int(self.reader.read([GROWING_LAYERS])[GROWING_LAYERS]) if is_stored else 0
 
     def read(self, wanted: Iterable[str]) -> Arrays:
         wanted = list(wanted)

@@ -24,7 +24,7 @@ _FLAGS = {
     *(name for settings in (*_TAKEN, GuardSettings) for name in settings.__dataclass_fields__),
     *("recipe", "output_dir", "albert_config_file", "init_checkpoint"),
     *("max_seq_length", "eval_fraction"),
-} - {"short_share"}
+} - {"short_share", "train_masked_lm_prob"}
 # The word head runs at every position, so a larger one would be most of a small model's work.
 _LAPTOP_CLASSES = 1000
 _LAPTOP_LENGTH, _PUBLISHED_LENGTH = 128, 512

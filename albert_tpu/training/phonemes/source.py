@@ -152,4 +152,4 @@ class PhonemeSource:
         wanted = model.phoneme_model_shapes(config, self._manifest.word_classes)
         if choices.words_in(self._start.folder) != self._manifest.words:
             wanted = {k: v for k, v in wanted.items() if not k.startswith(model.WORD_HEAD)}
-        return self._start.load(wanted, encoder_shapes(config))
+        return self._start.grown_to(config, self._start.load(wanted, encoder_shapes(config)))

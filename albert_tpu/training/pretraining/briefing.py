@@ -44,6 +44,8 @@ def brief(
             log.info(f"The new word embeddings get {share:.3g} times that rate.")
         if recipe.num_train_tokens or recipe.num_train_epochs:
             log.info(f"The budget comes to {recipe.train_steps:,} steps.")
+        if recipe.train_masked_lm_prob and not records.drawn_share:
+            log.info("The masks are not dynamic records', so --train_masked_lm_prob is not read.")
         for warning in _training_warnings(run, checked, record.facts["parameters"]):
             log.warning("%s", warning)
     scored = job.evaluation_data

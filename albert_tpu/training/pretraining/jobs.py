@@ -1,10 +1,12 @@
 """Turns a checked run into its record, and into the supervisor's job for each stage."""
 
 import dataclasses
+import functools
 
 from albert_tpu.data.record_set import RecordSet
+from albert_tpu.model.depth_growth import regrown, with_layers
 from albert_tpu.model.flops import training_flops_per_example
-from albert_tpu.model.weights import count_parameters
+from albert_tpu.model.weights import Arrays, count_parameters
 from albert_tpu.optim.local_rates import rate_shares
 from albert_tpu.runtime import tf
 from albert_tpu.training import risks
@@ -35,10 +37,7 @@ class JobBuilder:
         objective, devices, config = self._objective, self._devices, self._checked.config
         recipe, stages = self._course.recipe, self._course.stages
         timetable, evaluation = self._timetable(), self._evaluation_data()
-        is_from_noise = (
-            recipe.initial_weights == "original" and not self.record.recipe["init_checkpoint"]
-        )
-        safer_range = risks.safer_initializer_range(config) if is_from_noise else None
+        safer_range = risks.safer_initializer_range(config) if self._is_from_noise else None
         # Stages that differ only in their batch share a step, and so an engine.
         steps: dict[tuple[int, bool], Step] = {}
         jobs = []
@@ -52,7 +51,7 @@ class JobBuilder:
                 seed=recipe.random_seed,
                 packed_for=devices.replicas if self._run.execution.pack else None,
             )
-            costed = dataclasses.replace(objective.costed_config, num_hidden_layers=stage.layers)
+            costed = with_layers(objective.costed_config, stage.layers)
             flops: float = stage.batch_size * training_flops_per_example(
                 costed, *self._shape(stage)
             )
@@ -76,10 +75,29 @@ class JobBuilder:
                 flops_per_step=flops,
                 peak_flops=devices.peak_flops,
                 safer_initializer_range=safer_range,
+                growing_layers=stage.layers % config.num_hidden_layers,
+                regrown=functools.partial(self._regrown, stage),
                 summary=summary if len(stages) > 1 else "",
             )
             jobs.append(job)
         return jobs
+
+    def step_with(self, growing_layers: int) -> Step:
+        """For scoring a checkpoint, which may be from before growth has ended."""
+        last = self._course.stages[-1]
+        return self._step(dataclasses.replace(last, layers=growing_layers or last.layers))
+
+    @property
+    def _is_from_noise(self) -> bool:
+        recipe = self.record.recipe
+        return recipe["initial_weights"] == "original" and not recipe["init_checkpoint"]
+
+    def _regrown(self, stage: Stage, weights: Arrays, growing_layers: int) -> Arrays:
+        """The original's noise is the same at any depth, and keeps its scale as layers come."""
+        before, after = (
+            with_layers(self._checked.config, n) for n in (growing_layers, stage.layers)
+        )
+        return {} if self._is_from_noise else regrown(weights, before, after)
 
     def _records(self, stage: Stage) -> RecordSet:
         short = self._checked.short_records
@@ -97,13 +115,13 @@ class JobBuilder:
 
     def _step(self, stage: Stage) -> Step:
         execution, guards, devices = self._run.execution, self._run.guards, self._devices
-        recipe, config = self._course.recipe, self._checked.config
+        recipe, config = self._course.recipe, with_layers(self._checked.config, stage.layers)
         rows = self._micro_batch(stage)
         widest = rows * self._records(stage).max_seq_length * config.intermediate_size
         is_local = recipe.initial_weights == "local"
         return Step(
             task=self._objective.task(
-                dataclasses.replace(config, num_hidden_layers=stage.layers),
+                config,
                 recompute=execution.recompute,
                 skip_padding=devices.takes_any_shape,
                 fuse=devices.gains_by_fusing(widest) and execution.xla is None,
@@ -128,7 +146,7 @@ class JobBuilder:
     def _evaluation_data(self) -> EvaluationRecords:
         """The training records stand in where there are no held-out ones, as in the original."""
         checked, monitoring, replicas = self._checked, self._run.monitoring, self._devices.replicas
-        scored = checked.held_out or checked.records
+        scored = checked.held_out or dataclasses.replace(checked.records, drawn_share=None)
         return EvaluationRecords(
             records=scored,
             reader=self._objective,

@@ -96,6 +96,8 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
             config = with_room(config, vocabulary.info.size if vocabulary else None, length)
             if vocabulary and is_new:
                 config = dataclasses.replace(config, vocab_size=vocabulary.info.size)
+        if start and not inputs.do_train:
+            config = start.at_own_depth(config)
         check_same_architecture(config, config_in(folder) if saved_step else start_config, faults)
         _check_vocab_size(name, config, record_sets, vocabulary, faults)
         _check_fit(name, config, record_sets, faults)
@@ -206,7 +208,11 @@ def _open_records(run: PretrainingRun, faults: Faults) -> list[RecordSet | None]
         elif records:
             held_out = record_set.held_out(inputs.input_file)
     budget, cap = run.recipe.masked_lm_budget, inputs.max_predictions_per_seq
-    return [each.for_masking(budget, cap) if each else None for each in (records, short, held_out)]
+    shares = [run.recipe.train_masked_lm_prob] * 2 + [None]
+    return [
+        each.for_masking(budget, cap, share) if each else None
+        for each, share in zip((records, short, held_out), shares, strict=True)
+    ]
 
 
 def _open_short(run: PretrainingRun, records: RecordSet | None) -> RecordSet | None:

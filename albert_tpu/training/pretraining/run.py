@@ -1,5 +1,6 @@
 """`run_pretraining` as a function: checks, trains and evaluates."""
 
+import functools
 import os
 from collections.abc import Callable
 
@@ -7,6 +8,7 @@ from albert_tpu import files
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.errors import Faults, Refused
 from albert_tpu.model.config import CONFIG_NAME, AlbertConfig, save_config
+from albert_tpu.model.depth_growth import GROWING_LAYERS
 from albert_tpu.model.weights import Arrays, Shapes
 from albert_tpu.training import run_files, starting
 from albert_tpu.training.batch_layout import check_ramp, check_train_batch
@@ -19,7 +21,7 @@ from albert_tpu.training.pretraining.objective import AlbertObjective, Objective
 from albert_tpu.training.pretraining.run_vocabulary import find_vocabulary
 from albert_tpu.training.settings import PretrainingRun
 from albert_tpu.training.supervision.checkpoint_store import CheckpointStore
-from albert_tpu.training.supervision.evaluation import Evaluator
+from albert_tpu.training.supervision.evaluation import Evaluator, evaluate_saved
 from albert_tpu.training.supervision.job import Scores
 
 # Opens a run's files, and refuses with its own faults and those already found.
@@ -53,23 +55,28 @@ def run_pretraining(run: PretrainingRun, open_objective: OpenObjective = AlbertO
             _save_config(folder, checked.config)
             objective.save_beside(folder)
 
+        engines = starting.engines_on(devices)
         if run.inputs.do_train:
             starting.check_numerics_if_asked(last, devices, run.execution, run.guards)
-            engines = starting.engines_on(devices)
             with devices.team.leaving_together():
                 return starting.train(jobs, engines, store, devices, record, on_start)
 
         # This takes no lock, so that it can follow a run that another process is training.
-        assert last.evaluation_data
         files.make_dirs(folder)
         start_log()
-        engine = starting.start_engine(last.step, devices)
-        evaluator = Evaluator(last.evaluation_data, engine, folder, writes=True)
+        step_with = functools.cache(builder.step_with)
+
+        def evaluate(step: int, arrays: Arrays) -> Scores:
+            assert last.evaluation_data
+            engine = engines(step_with(int(arrays.get(GROWING_LAYERS, 0))))
+            evaluator = Evaluator(last.evaluation_data, engine, folder, writes=True)
+            return evaluator.evaluate_alone(step, arrays)
+
         if checked.loaded_weights and checked.saved_step is None:
-            return evaluator.evaluate_alone(0, last.initial_weights())
+            return evaluate(0, last.initial_weights())
         if checked.saved_step is None:
             store = _AwaitedRun(run, checked.records)
-        return evaluator.evaluate_saved(last, store, run.monitoring.eval_wait_secs)
+        return evaluate_saved(last, store, run.monitoring.eval_wait_secs, evaluate)
 
 
 class _AwaitedRun(CheckpointStore):

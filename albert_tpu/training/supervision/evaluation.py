@@ -97,27 +97,6 @@ class Evaluator:
             prefix, arrays, describe=lambda: run_files.write(self._folder, run_files.BEST, best)
         )
 
-    def evaluate_saved(self, job: Job, store: CheckpointStore, wait_secs: float) -> Scores:
-        """Scores the latest checkpoint, then each newer one that appears within `wait_secs`."""
-        scores: Scores = {}
-        scored_step, deadline = None, time.monotonic() + wait_secs
-        while True:
-            latest = max(store.steps(), default=None)
-            if latest is not None and latest != scored_step:
-                scores = self.evaluate_alone(latest, store.read(latest, job.weight_shapes))
-                scored_step, deadline = latest, time.monotonic() + wait_secs
-                if latest >= job.timetable.last_step:
-                    return scores
-            if time.monotonic() >= deadline:
-                break
-            time.sleep(_POLL_SECS)
-        if scored_step is None:
-            raise Refused(
-                f"No checkpoint appeared in {store.folder} within {format_duration(wait_secs)}. "
-                "Check the training job, or raise --eval_wait_secs."
-            )
-        return scores
-
     def evaluate_alone(self, step: int, arrays: Arrays) -> Scores:
         """With no training around it to notice broken weights."""
         self._is_alone = True
@@ -128,3 +107,27 @@ class Evaluator:
                 "`albert-tpu inspect_data` checks pretraining records."
             )
         return scores
+
+
+def evaluate_saved(
+    job: Job, store: CheckpointStore, wait_secs: float, evaluate: Callable[[int, Arrays], Scores]
+) -> Scores:
+    """Scores the latest checkpoint, then each newer one that appears within `wait_secs`."""
+    scores: Scores = {}
+    scored_step, deadline = None, time.monotonic() + wait_secs
+    while True:
+        latest = max(store.steps(), default=None)
+        if latest is not None and latest != scored_step:
+            scores = evaluate(latest, store.read(latest, job.weight_shapes))
+            scored_step, deadline = latest, time.monotonic() + wait_secs
+            if latest >= job.timetable.last_step:
+                return scores
+        if time.monotonic() >= deadline:
+            break
+        time.sleep(_POLL_SECS)
+    if scored_step is None:
+        raise Refused(
+            f"No checkpoint appeared in {store.folder} within {format_duration(wait_secs)}. "
+            "Check the training job, or raise --eval_wait_secs."
+        )
+    return scores

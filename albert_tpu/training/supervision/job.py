@@ -90,6 +90,9 @@ class Job:
     peak_flops: float | None
     # The initializer range to advise if the tokens collapse; None if it is not to blame.
     safer_initializer_range: float | None = None
+    # As the ledger counts them. `regrown` takes weights and their count, and fits them to this one.
+    growing_layers: int = 0
+    regrown: Callable[[Arrays, int], Arrays] = lambda weights, layers: {}
     # Said when the stage begins, if the run has several.
     summary: str = ""
     # What a message names as the way to a longer run.

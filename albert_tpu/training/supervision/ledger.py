@@ -61,6 +61,8 @@ class Ledger:
     records_digest: int = 0
     # The rate that the multiplier applies to.
     peak_rate: float = 0.0
+    # The layers that the weights are for, or 0 once they are all of the config's.
+    growing_layers: int = 0
 
     # The checkpoint to roll back to, and a newer one that has yet to prove healthy.
     healthy_step: int = NO_STEP

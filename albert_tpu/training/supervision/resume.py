@@ -142,6 +142,9 @@ def adopt_job(position: Position, job: Job) -> None:
     records_digest = zlib.crc32(job.training_data.fingerprint.encode()) + 1
     if ledger.records_digest not in (0, records_digest):
         ledger.cursor = 0
+    if ledger.growing_layers != job.growing_layers:
+        position.arrays |= job.regrown(position.arrays, ledger.growing_layers)
+        ledger.growing_layers = job.growing_layers
     if ledger.peak_rate != peak_rate:
         position.arrays[state.RATE_MULTIPLIER] = np.array(1, np.float32)
     if (ledger.recipe_digest, ledger.records_digest) != (job.recipe_digest, records_digest):

@@ -10,6 +10,7 @@ from albert_tpu.progress import format_duration, log
 from albert_tpu.training import run_files
 from albert_tpu.training.engines.engine import Engine
 from albert_tpu.training.engines.hosts import Team
+from albert_tpu.training.heap import kept_trim
 from albert_tpu.training.logs.events import Kind
 from albert_tpu.training.step import Step
 from albert_tpu.training.supervision import failures, remedies, resume
@@ -89,7 +90,6 @@ class Supervisor:
         announced = ""
         while self._position.step < timetable.last_step:
             job = self._job
-            resume.adopt_job(self._position, job)
             if job.summary != announced:
                 self.note("notice", f"Step {self._position.step:,}: {job.summary}")
                 announced = job.summary
@@ -103,6 +103,7 @@ class Supervisor:
                     f"Stopped by a signal, with step {self._position.step:,} saved. Run the same "
                     "command to continue."
                 )
+            resume.adopt_job(self._position, self._job)
             self._evaluate_if_due()
         self.note("finished", f"Finished at step {timetable.last_step:,}.")
 
@@ -129,7 +130,7 @@ class Supervisor:
             self._watchdog,
             self._time_keeper,
         )
-        with self._watchdog.watching(position.step), failures.explained(data.explain):
+        with self._watchdog.watching(position.step), failures.explained(data.explain), kept_trim():
             engine.train(position.arrays, data.batches_from(position.ledger.cursor), segment)
         if not segment.is_over:
             raise Refused(
