@@ -26,7 +26,7 @@ def albert_tpu(command: str, **flags: object) -> tuple[float, float]:
     """Runs a whole command, which is one process. Returns its seconds and its peak memory in GB."""
     started = time.perf_counter()
     peak = timing.albert_tpu(command, *(f"--{name}={value}" for name, value in flags.items()))
-    return time.perf_counter() - started, peak / 1e9
+    return time.perf_counter() - started, peak.resident / 1e9
 
 
 def copy_text(corpus: Path, folder: Path, size: float) -> None:

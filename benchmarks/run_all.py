@@ -4,8 +4,8 @@
 
 DATA_DIR holds blimp/, corpus/, glue/, squad/ and tagging/, as the tests' data does. A benchmark's
 output goes to OUTPUT_DIR/NAME.txt, and one that has it is not run again. All of them take several
-hours of an idle machine; `full packed fast` are the ones that the tables need. The plots need
-matplotlib.
+hours of an idle machine; `full float32 packed fast` are the ones that the tables need. The plots
+need matplotlib.
 """
 
 import argparse
@@ -17,7 +17,8 @@ from pathlib import Path
 from speed_page import write_fast, write_steps
 
 HERE = Path(__file__).resolve().parent
-HEADLINES = ("full", "packed", "fast")
+STEPS = ("full", "float32", "packed")
+HEADLINES = (*STEPS, "fast")
 
 
 def commands(data: Path, out: Path, peer_python: str) -> dict[str, list[object]]:
@@ -27,6 +28,7 @@ def commands(data: Path, out: Path, peer_python: str) -> dict[str, list[object]]
     german = data / "corpus/other/de_wikipedia.txt"
     return {
         "full": ["training_step.py", "full", peer],
+        "float32": ["training_step.py", "full", "--precision=float32", peer],
         "packed": ["training_step.py", "packed", f"--text={english}", peer],
         "fast": ["fast_recipe.py", english, japanese, out / "fast"],
         "coordinates": ["coordinate_check.py"],
@@ -85,7 +87,7 @@ def main() -> None:
         print(f"{number} of {len(names)}: {name}", flush=True)
         if not succeeds(name, known[name], out):
             failed.append(name)
-    for write, needed in ((write_steps, ("full", "packed")), (write_fast, ("fast",))):
+    for write, needed in ((write_steps, STEPS), (write_fast, ("fast",))):
         if all((out / f"{name}.txt").exists() for name in needed):
             write(*(json.loads((out / f"{name}.json").read_text()) for name in needed))
     sys.exit(f"Failed: {', '.join(failed)}." if failed else 0)

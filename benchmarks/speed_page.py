@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from timing import ratios, summary
+from timing import MEASURES, ratios, summary
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 OURS, OTHER = "#0b6bcb", "#8a8f98"
 Result = dict[str, Any]
 
 
-def write_steps(full: Result, packed: Result) -> None:
-    works = {"8 x 128": full, "8 x 512, packed": packed}
+def write_steps(full: Result, float32: Result, packed: Result) -> None:
+    shapes = (("8 x 128", full), ("8 x 128", float32), ("8 x 512, packed", packed))
+    works = {f"{shape}, {result['precision']}": result for shape, result in shapes}
     write_section("steps", step_table(works), plot_steps(works))
 
 
@@ -36,7 +37,7 @@ def row(*cells: object) -> str:
 def step_table(works: dict[str, Result]) -> list[str]:
     machine = next(iter(works.values()))["machine"]
     lines = [row(machine, "albert-tpu", "transformers", "Ratio"), "|---|---|---|---|"]
-    for measure, unit, digits in (("speed", "tokens a second", 0), ("memory", "peak GB", 2)):
+    for measure, unit, digits in MEASURES:
         for name, result in works.items():
             ours, peer = result[measure]["ours"], result[measure]["peer"]
             figures = (summary(ours, digits), summary(peer, digits), f"**{ratios(ours, peer)}**")
@@ -76,7 +77,7 @@ def plot_steps(works: dict[str, Result]) -> Figure:
                 spread = [[middle - min(values)], [max(values) - middle]]
                 named = label if (place, measure) == (0, "speed") else None
                 axes.bar(place + shift, middle, 0.38, yerr=spread, color=colour, label=named)
-        axes.set_xticks(range(len(works)), works)
+        axes.set_xticks(range(len(works)), ["\n".join(name.rsplit(", ", 1)) for name in works])
         axes.set_title(titles[measure])
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure

@@ -2,18 +2,22 @@
 
     python benchmarks/step_profile.py [--preset=base --batch=8 --length=128]
 
-The peak is the best that TensorFlow's own matrix product reaches here. Operations run one at a
-time, each on all the cores, so that their times add up.
+The peak is the best of 24 of TensorFlow's own large matrix products, taken anew beside each step,
+since a shared machine's speed drifts. For the shares, operations then run one at a time, each on
+all the cores, so that their times add up.
 """
 
 import argparse
 import collections
+import contextlib
+import functools
 import re
-import statistics
 import time
+from collections.abc import Callable, Iterator
 
 from bare_step import full_batch, fused_step, replica_step
 from machine import describe_machine
+from timing import ratios, summary
 
 from albert_tpu.cloud.replica_step import ReplicaStep
 from albert_tpu.cloud.timing import estimated_flops
@@ -44,34 +48,53 @@ def peak_flops(dtype: tf.DType) -> float:
     return max(rates)
 
 
-def profile(replica: ReplicaStep, steps: int) -> tuple[list[float], collections.Counter[str]]:
-    """The seconds of each step, and of each type of operation over all of them."""
-    (step, arrays), batch = fused_step(replica), full_batch(replica)
-    v1, durations, by_type = tf.compat.v1, [], collections.Counter[str]()
-    options = v1.ConfigProto(inter_op_parallelism_threads=1, use_per_session_threads=True)
+@contextlib.contextmanager
+def stepping(replica: ReplicaStep, *, one_at_a_time: bool) -> Iterator[Callable[..., None]]:
+    """Gives a function that takes a step, with a session's options and metadata."""
+    (step, arrays), batch, v1 = fused_step(replica), full_batch(replica), tf.compat.v1
+    options = v1.ConfigProto(
+        inter_op_parallelism_threads=int(one_at_a_time), use_per_session_threads=True
+    )
     rewrites = options.graph_options.rewrite_options
     rewrites.arithmetic_optimization = rewrites.OFF
     if not step.joins_bias_to_product:
         rewrites.remapping = rewrites.OFF
-    with tf.Graph().as_default(), v1.Session(config=options) as session:
+    session = v1.Session(graph=tf.Graph(), config=options)
+    with session.graph.as_default():
         variables = state.create_variables(step.layout)
         for name, variable in variables.items():
             session.run(variable.initializer, {variable.initial_value: arrays[name]})
         inputs = {name: v1.placeholder(x.dtype, x.shape) for name, x in batch.items()}
         loss = tf.function(lambda: step.train(variables, inputs, list), autograph=False)()
-        feed = {inputs[name]: values for name, values in batch.items()}
+    feed = {inputs[name]: values for name, values in batch.items()}
+    with contextlib.closing(session):
         for _ in range(2):
             session.run(loss, feed)
+        yield functools.partial(session.run, loss, feed)
+
+
+def rates_and_peaks(replica: ReplicaStep, steps: int) -> tuple[list[float], list[float]]:
+    """In GFLOP/s."""
+    rates, peaks = [], []
+    with stepping(replica, one_at_a_time=False) as take_step:
         for _ in range(steps):
-            trace, started = v1.RunMetadata(), time.perf_counter()
-            session.run(loss, feed)
-            durations.append(time.perf_counter() - started)
-            session.run(loss, feed, v1.RunOptions(trace_level="SOFTWARE_TRACE"), trace)
+            started = time.perf_counter()
+            take_step()
+            rates.append(estimated_flops(replica) / (time.perf_counter() - started) / 1e9)
+            peaks.append(peak_flops(tf.as_dtype(replica.precision)) / 1e9)
+    return rates, peaks
+
+
+def seconds_by_type(replica: ReplicaStep, steps: int) -> collections.Counter[str]:
+    v1, by_type = tf.compat.v1, collections.Counter[str]()
+    with stepping(replica, one_at_a_time=True) as take_step:
+        for _ in range(steps):
+            take_step(v1.RunOptions(trace_level="SOFTWARE_TRACE"), trace := v1.RunMetadata())
             for device in trace.step_stats.dev_stats:
                 for node in device.node_stats:
                     if kind := re.search(r"= (\w+)\(", node.timeline_label):
                         by_type[kind[1]] += node.all_end_rel_nanos / 1e9
-    return durations, by_type
+    return by_type
 
 
 def main() -> None:
@@ -79,18 +102,16 @@ def main() -> None:
     parser.add_argument("--preset", default="base")
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--length", type=int, default=128)
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=9)
     parser.add_argument("--operations", type=int, default=0, help="also list so many types")
     arguments = parser.parse_args()
     replica = replica_step(load_config(arguments.preset), arguments.batch, arguments.length)
-    precision = replica.precision
-    durations, by_type = profile(replica, arguments.steps)
-    seconds, peak = statistics.median(durations), peak_flops(tf.as_dtype(precision))
-    reached, by_kind = estimated_flops(replica) / seconds, collections.Counter[str]()
+    rates, peaks = rates_and_peaks(replica, arguments.steps)
+    by_type, by_kind = seconds_by_type(replica, arguments.steps), collections.Counter[str]()
     for name, spent in by_type.items():
         by_kind[next(kind for kind, mark in KINDS.items() if re.search(mark, name))] += spent
-    print(f"{describe_machine()}; {precision}; {seconds:.3f} s a step")
-    print(f"{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the peak of {peak / 1e9:.0f}")
+    print(f"{describe_machine()}; {replica.precision}")
+    print(f"GFLOP/s: {summary(rates, 0)}; peak {summary(peaks, 0)}; share {ratios(rates, peaks)}")
     for name, spent in (*by_kind.most_common(), *by_type.most_common(arguments.operations)):
         print(f"{spent / by_type.total():6.1%} {name}")
 

@@ -7,21 +7,31 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 LENGTH, TARGETS, VOCAB = 128, 20, 30000
+# Of a step: each one's key, its unit and its digits.
+MEASURES = (("speed", "tokens a second", 0), ("memory", "peak GB", 2), ("private", "private GB", 2))
 
 
-def measured(*command: object) -> tuple[str, int]:
-    """Its output, and the most bytes of memory that it held."""
+class Peak(NamedTuple):
+    """The most bytes that a process held."""
+
+    resident: int
+    private: int
+
+
+def measured(*command: object) -> tuple[str, Peak]:
+    """Gives its output too."""
     with tempfile.NamedTemporaryFile("r") as peak:
         line = (sys.executable, Path(__file__).with_name("peak_memory.py"), peak.name, *command)
         process = subprocess.run(list(map(str, line)), capture_output=True, text=True)
         if process.returncode:
             sys.exit(process.stderr)
-        return process.stdout, int(peak.read())
+        return process.stdout, Peak(*map(int, peak.read().split()))
 
 
-def albert_tpu(*words: str) -> int:
+def albert_tpu(*words: str) -> Peak:
     """Gives its peak memory."""
     return measured(sys.executable, "-m", "albert_tpu", *words)[1]
 

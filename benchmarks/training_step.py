@@ -5,7 +5,8 @@
 
 `full` is 8 x 128 without padding, at default flags. `packed` is 8 x 512 of real text under --pack.
 Ours is the real `run_pretraining` command, so input, guards and logging count. Both sides get the
-same examples, and take turns in fresh processes. The peer runs in the fastest of its settings.
+same examples, and take turns in fresh processes. Both have the precision given, by default the
+CPU's fastest. The peer runs compiled or not, whichever is faster.
 """
 
 import argparse
@@ -20,7 +21,16 @@ from typing import Any
 import numpy as np
 from machine import describe_machine, native_precisions
 from published_weights import download_albert_base
-from timing import albert_tpu, measured, metrics, ratios, summary, write_full_records
+from timing import (
+    MEASURES,
+    Peak,
+    albert_tpu,
+    measured,
+    metrics,
+    ratios,
+    summary,
+    write_full_records,
+)
 
 from albert_tpu.data.input import training_batches
 from albert_tpu.data.record_set import open_records
@@ -35,6 +45,7 @@ NO_TARGET = -100
 @dataclasses.dataclass(frozen=True)
 class Work:
     records: Path
+    precision: str
     flags: tuple[str, ...]
     warm_steps: int
     steps: int
@@ -50,14 +61,15 @@ def long_records(text: str, folder: Path) -> Path:
     return folder / "records"
 
 
-def our_round(work: Work, seed: int) -> tuple[float, int]:
-    """Real tokens a second, and peak bytes."""
+def our_round(work: Work, seed: int) -> tuple[float, Peak]:
+    """Real tokens a second, and memory."""
     total = work.warm_steps + work.steps
     with tempfile.TemporaryDirectory() as folder:
         peak = albert_tpu(
             *("run_pretraining", f"--input_file={work.records}", f"--output_dir={folder}"),
             *("--albert_config_file=base", f"--train_batch_size={BATCH}", "--log_every_steps=1"),
             *(f"--num_train_steps={total}", f"--random_seed={seed}", *work.flags),
+            f"--precision={work.precision}",
         )
         speeds = [line["tokens_per_second"] for line in metrics(folder)[work.warm_steps :]]
     tokens = peer_batches(work, seed)["attention_mask"][work.warm_steps :].sum(axis=(1, 2))
@@ -80,11 +92,13 @@ def peer_batches(work: Work, seed: int) -> dict[str, np.ndarray]:
     }
 
 
-def peer_round(python: str, setting: tuple[str, str], work: Work, seed: int) -> tuple[float, int]:
+def peer_round(python: str, mode: str, work: Work, seed: int) -> tuple[float, Peak]:
     script, config = Path(__file__).with_name("transformers_step.py"), ROOT / "configs/base.json"
     with tempfile.NamedTemporaryFile(suffix=".npz") as batches:
         np.savez(batches.name, **peer_batches(work, seed))
-        output, peak = measured(python, script, config, batches.name, *setting, work.warm_steps)
+        output, peak = measured(
+            python, script, config, batches.name, work.precision, mode, work.warm_steps
+        )
     return float(output), peak
 
 
@@ -103,27 +117,29 @@ def import_memory(python: str) -> dict[str, float]:
     """The GB that each side holds before it has a model."""
     ours = measured(sys.executable, "-c", "import albert_tpu.runtime")
     peer = measured(python, "-c", "from transformers import AlbertForPreTraining")
-    return {"ours": ours[1] / 1e9, "peer": peer[1] / 1e9}
+    return {"ours": ours[1].resident / 1e9, "peer": peer[1].resident / 1e9}
 
 
 def compare(work: Work, python: str, rounds: int) -> dict[str, Any]:
     first, *others = fills = typical_seeds(work, rounds)
     trials = {}
-    for setting in itertools.product(native_precisions(), ("eager", "compiled")):
-        trials[setting] = peer_round(python, setting, work, first)
-        print(f"transformers, {', '.join(setting)}: {trials[setting][0]:.0f}", flush=True)
+    for mode in ("eager", "compiled"):
+        trials[mode] = peer_round(python, mode, work, first)
+        print(f"transformers, {mode}: {trials[mode][0]:.0f}", flush=True)
     best = max(trials, key=trials.__getitem__)
     ours, theirs = [our_round(work, first)], [trials[best]]
     for seed in others:
         theirs.append(peer_round(python, best, work, seed))
         ours.append(our_round(work, seed))
+    sides = {"ours": ours, "peer": theirs}
     return {
         "machine": describe_machine(),
-        "peer_setting": ", ".join(best),
-        "peer_trials": {", ".join(setting): speed for setting, (speed, _) in trials.items()},
+        "precision": work.precision,
+        "peer_trials": {mode: speed for mode, (speed, _) in trials.items()},
         "fill": float(np.mean(list(fills.values()))),
-        "speed": {"ours": [x[0] for x in ours], "peer": [x[0] for x in theirs]},
-        "memory": {"ours": [x[1] / 1e9 for x in ours], "peer": [x[1] / 1e9 for x in theirs]},
+        "speed": {side: [speed for speed, _ in runs] for side, runs in sides.items()},
+        "memory": {side: [x.resident / 1e9 for _, x in runs] for side, runs in sides.items()},
+        "private": {side: [x.private / 1e9 for _, x in runs] for side, runs in sides.items()},
         "import_memory": import_memory(python),
     }
 
@@ -133,20 +149,22 @@ def main() -> None:
     parser.add_argument("work", choices=("full", "packed"))
     parser.add_argument("--text", help="for `packed`")
     parser.add_argument("--peer_python", default=sys.executable)
+    parser.add_argument("--precision", choices=native_precisions(), default=native_precisions()[-1])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, help="also write the figures here")
     arguments = parser.parse_args()
     if arguments.work == "packed" and not arguments.text:
         parser.error("`packed` needs --text.")
+    precision = arguments.precision
     with tempfile.TemporaryDirectory() as folder:
         if arguments.work == "full":
-            work = Work(Path(folder, "full.tfrecord"), (), warm_steps=2, steps=4)
+            work = Work(Path(folder, "full.tfrecord"), precision, (), warm_steps=2, steps=6)
             write_full_records(work.records)
         else:
-            work = Work(long_records(arguments.text, Path(folder)), ("--pack",), 1, 2)
+            work = Work(long_records(arguments.text, Path(folder)), precision, ("--pack",), 1, 2)
         result = compare(work, arguments.peer_python, arguments.rounds)
-    print(f"{result['machine']}; {result['fill']:.0%} real tokens; peer {result['peer_setting']}")
-    for name, unit, digits in (("speed", "tokens a second", 0), ("memory", "GB", 2)):
+    print(f"{result['machine']}; {result['fill']:.0%} real tokens; {precision}")
+    for name, unit, digits in MEASURES:
         ours, peer = result[name]["ours"], result[name]["peer"]
         print(
             f"{unit}: ours {summary(ours, digits)}, transformers {summary(peer, digits)}, "
