@@ -188,13 +188,13 @@ def test_a_run_keeps_its_vocabulary_also_for_a_follower(saved, base_records, mon
     train(base_records, saved, **own).refused("name it as --init_checkpoint")
 
     awaited = saved.parent / "awaited"
-    follow = evaluation.Evaluator.evaluate_saved
+    follow = evaluation.evaluate_saved
 
     def follow_once_begun(*arguments):
         shutil.copytree(saved, awaited, dirs_exist_ok=True)
         return follow(*arguments)
 
-    monkeypatch.setattr(evaluation.Evaluator, "evaluate_saved", follow_once_begun)
+    monkeypatch.setattr("albert_tpu.training.pretraining.run.evaluate_saved", follow_once_begun)
     follower = train(base_records, awaited, "--nodo_train", "--do_eval", eval_wait_secs=0.1, **own)
     follower.refused("built with another vocabulary")
 
