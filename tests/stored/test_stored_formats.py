@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from albert_tpu.model.depth_growth import GROWING_LAYERS
 from tests.runs import assert_same_tensors, tensors
 from tests.stored import samples
 from tests.support import run
@@ -43,8 +42,7 @@ def test_static_records_get_the_same_scores(expected, tmp_path):
 
 @pytest.mark.parametrize("folder", samples.RUNS)
 def test_a_run_goes_on_from_its_records_to_the_same_end(expected, folder):
-    # A checkpoint that doesn't count its layers has them all.
-    ended = {GROWING_LAYERS: 0} | tensors(f"{folder}/model.ckpt-4")
+    ended = tensors(f"{folder}/model.ckpt-4")
     for path in Path(folder).glob("model.ckpt-4.*"):
         path.unlink()
     outcome = run("pretrain", output_dir=folder, **samples.RUNS[folder]).succeeded()

@@ -25,8 +25,12 @@ class RunRecord:
 
     @property
     def recipe_digest(self) -> int:
-        """Never 0, which a checkpoint uses for unknown."""
-        return zlib.crc32(json.dumps(self.recipe, sort_keys=True).encode()) + 1
+        """Never 0, which a checkpoint uses for unknown.
+
+        Flags that are not set stay out, so that a release can add one without changing old runs.
+        """
+        chosen = {name: value for name, value in self.recipe.items() if value is not None}
+        return zlib.crc32(json.dumps(chosen, sort_keys=True).encode()) + 1
 
     def changes_from(self, earlier_recipe: Mapping[str, Any]) -> list[str]:
         return [
