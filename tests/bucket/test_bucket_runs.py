@@ -176,12 +176,14 @@ def test_a_second_job_is_refused_and_writes_nothing(inputs, folder, monkeypatch)
 def test_an_epoch_in_a_seeded_order_downloads_each_record_once(folder, tmp_path, monkeypatch):
     monkeypatch.setattr("albert_tpu.data.pipeline.order.BLOCKS_PER_WINDOW", 1)
     monkeypatch.setattr("albert_tpu.data.input._TOKENS_AT_ONCE", 1)
-    write_folder(tmp_path, [[numbered(number) for number in range(256 * 40)]])
+    # Depending on the threads' luck, up to 24 blocks of the next epoch have been read as well.
+    blocks, read_ahead = 128, 24
+    write_folder(tmp_path, [[numbered(number) for number in range(256 * blocks)]])
     records = open_records(str(folder.copy_from(tmp_path)))
     batches = training_batches(records, seed=1, cursor=0, batch_size=256)
     with recorded() as requests:
-        assert sorted(numbers_in(take(batches, 40))) == list(range(256 * 40))
-    assert 1 <= downloaded(requests) / records.files[0].size < 1.5
+        assert sorted(numbers_in(take(batches, blocks))) == list(range(256 * blocks))
+    assert 1 <= downloaded(requests) / records.files[0].size < 1.05 + read_ahead / blocks
 
     for status, error in ((503, Unreachable), (403, PermissionError)):
         with (
