@@ -1,13 +1,14 @@
 """Whether a step of `fast` moves a model equally far at every width and depth.
 
-    python benchmarks/coordinate_check.py
+    python benchmarks/coordinate_check.py [--optimizer=lamb]
 
-Each model takes five steps at the peak rate on 2 x 32 tokens, and the root mean square of what
+Each model takes five steps on 2 x 32 tokens, and the root mean square of what
 they change is fitted to a power of the size. A recipe whose rate carries over has powers near 0.
-The method is that of Yang et al., arXiv 2203.03466. The same start with one rate for all weights is
+The method is that of Yang et al., arXiv 2203.03466. The same start with wrongly shared rates is
 run too, and must fail.
 """
 
+import argparse
 import dataclasses
 import math
 from collections import defaultdict
@@ -20,7 +21,7 @@ from albert_tpu.model import weights as names
 from albert_tpu.model.config import AlbertConfig, load_config
 from albert_tpu.model.encoder import Encoder, Tokens
 from albert_tpu.model.layers import ACTIVATION_FUNCTIONS, Dense, LayerNorm
-from albert_tpu.model.local_start import local_start
+from albert_tpu.model.local_start import local_start, width_scale
 from albert_tpu.optim import local_rates, updates
 from albert_tpu.optim.updates import Optimizer
 from albert_tpu.runtime import tf
@@ -39,8 +40,10 @@ Shares = Callable[[AlbertConfig, str], Mapping[str, float]]
 Weights = dict[str, tf.Tensor]
 
 
-def one_rate_for_all(config: AlbertConfig, optimizer: str) -> dict[str, float]:
-    return {}
+def wrongly_shared(config: AlbertConfig, optimizer: str) -> dict[str, float]:
+    """One rate for all weights, and under Muon, steps whose entries are alike at any width."""
+    kernels = (name for name in names.pretraining_shapes(config) if name.endswith("/kernel"))
+    return dict.fromkeys(kernels, 1 / width_scale(config)) if optimizer == "muon" else {}
 
 
 def matrices_only(shares: Shares) -> Shares:
@@ -92,8 +95,10 @@ def trained(
     config: AlbertConfig, start: Weights, batch: Batch, shares: Shares, optimizer: Optimizer
 ) -> Weights:
     task = PretrainingTask(config, token_counts=_COUNTS, mask_id=_MASK_ID, has_sentence_task=True)
-    rate_for = local_rates.muon_rate if optimizer == "muon" else local_rates.peak_rate
-    rate, own = rate_for(_RATED_BATCH, _STEPS), shares(config, optimizer)
+    rate, own = local_rates.peak_rate(_RATED_BATCH, _STEPS), shares(config, optimizer)
+    if optimizer == "muon":
+        # At the full rate with no warm-up, the states change past recognition however it is shared.
+        rate = local_rates.muon_rate(_RATED_BATCH, _STEPS) / 10
     state = {k: updates.Trained(w, tf.zeros_like(w), tf.zeros_like(w)) for k, w in start.items()}
     for _ in range(_STEPS):
         weights = {name: each.weight for name, each in state.items()}
@@ -153,7 +158,7 @@ def slopes(
     configs: Mapping[int, AlbertConfig],
     seeds: Sequence[int],
     shares: Shares,
-    optimizer: Optimizer = "lamb",
+    optimizer: Optimizer,
 ) -> dict[str, float]:
     """Of the log of each change against the log of the size, which is the key of `configs`."""
     sizes, found = [], defaultdict(list)
@@ -172,12 +177,19 @@ def tell(title: str, found: dict[str, float]) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--optimizer", choices=("muon", "lamb"), default="muon")
+    optimizer = parser.parse_args().optimizer
     wide = {width: sized(width, 12) for width in WIDTHS}
     deep = {depth: sized(128, depth) for depth in DEPTHS}
-    for name, shares in {"fast": local_rates.rate_shares, "one rate": one_rate_for_all}.items():
-        tell(f"{name}, by width", slopes(wide, SEEDS, shares))
-        tell(f"{name}, by width, matrices only", slopes(wide, SEEDS, matrices_only(shares)))
-        by_depth = slopes(deep, SEEDS, shares)
+    right = local_rates.rate_shares
+    tell("fast, by width", slopes(wide, SEEDS, right, optimizer))
+    # The widest take most of the time, and are not needed to show a failure.
+    narrower = {width: config for width, config in wide.items() if width <= 512}
+    for name, shares, widths in (("fast", right, wide), ("wrong", wrongly_shared, narrower)):
+        of_matrices = slopes(widths, SEEDS, matrices_only(shares), optimizer)
+        tell(f"{name}, by width, matrices only", of_matrices)
+        by_depth = slopes(deep, SEEDS, shares, optimizer)
         tell(f"{name}, by depth", {measure: by_depth[measure] for measure in HELD_OVER_DEPTH})
 
 

@@ -10,7 +10,7 @@ import argparse
 import json
 from pathlib import Path
 
-from timing import albert_tpu, metrics
+from timing import evaluations, once
 
 from albert_tpu.model.config import load_config
 
@@ -20,13 +20,11 @@ LAYERS, SEEDS = (2, 12, 24), (1, 2, 3)
 def gain(text: str, out: Path, layers: int, seed: int, steps: int) -> float:
     config, folder = out / f"layers{layers}.json", out / f"layers{layers}-seed{seed}-{steps}"
     config.write_text(json.dumps(load_config("tiny").as_json() | {"num_hidden_layers": layers}))
-    if not (folder / "export").exists():
-        albert_tpu(
-            *("pretrain", f"--input_file={text}", f"--output_dir={folder}"),
-            *(f"--albert_config_file={config}", f"--num_train_steps={steps}"),
-            f"--random_seed={seed}",
-        )
-    return [line for line in metrics(folder) if "eval_loss" in line][-1]["eval_context_gain"]
+    once(
+        *(folder, "pretrain", f"--input_file={text}", f"--albert_config_file={config}"),
+        *(f"--num_train_steps={steps}", f"--random_seed={seed}"),
+    )
+    return evaluations(folder)[-1]["eval_context_gain"]
 
 
 def main() -> None:

@@ -11,16 +11,14 @@ reused, so keep that folder to one machine.
 import argparse
 import dataclasses
 import json
-import shutil
-import time
 from pathlib import Path
 from typing import Any
 
 from machine import describe_machine
-from timing import albert_tpu, metrics
+from timing import evaluations, once
 
 ROOT = Path(__file__).resolve().parent.parent
-FAST_STEPS = (500, 700, 1000, 1400, 2000, 3000, 4000)
+FAST_STEPS = (250, 350, 500, 700, 1000, 1400, 2000, 3000, 4000)
 BATCH = 32
 RECORD_FLAGS = {
     "en": ("--eval_fraction=0.03",),
@@ -56,14 +54,12 @@ CASES = (
 def prepare(case: Case, text: str, out: Path) -> tuple[str, ...]:
     """Makes the records and the config, and gives the flags that both sides share."""
     folder, flags = out / case.language, RECORD_FLAGS[case.language]
-    if not (folder / "records/manifest.json").exists():
-        common = (f"--input_file={text}", f"--language={case.language}")
-        albert_tpu("train_vocab", *common, f"--output_dir={folder}", "--vocab_size=4000")
-        albert_tpu(
-            *("create_pretraining_data", *common, *flags, f"--output_dir={folder / 'records'}"),
-            *(f"--spm_model_file={folder / 'spiece.model'}", "--masking=dynamic"),
-            *("--max_seq_length=64", "--max_predictions_per_seq=10"),
-        )
+    common = (f"--input_file={text}", f"--language={case.language}")
+    once(folder, "train_vocab", *common, "--vocab_size=4000")
+    once(
+        *(folder / "records", "create_pretraining_data", *common, *flags, "--masking=dynamic"),
+        *(f"--spm_model_file={folder / 'spiece.model'}", "--max_seq_length=64"),
+    )
     config = json.loads((ROOT / "configs/tiny.json").read_text())
     for size in ("hidden_size", "intermediate_size", "num_attention_heads"):
         config[size] = config[size] * case.width // 128
@@ -78,21 +74,12 @@ def timed_run(
     shared: tuple[str, ...], recipe: str, rate: float | str, steps: int, out: Path
 ) -> Run:
     folder = out / f"{recipe}-{rate}-{steps}"
-    result = folder / "timed.json"
-    if not result.exists():
-        # Resuming would time only a part of the run.
-        shutil.rmtree(folder, ignore_errors=True)
-        started = time.monotonic()
-        albert_tpu(
-            *("run_pretraining", *shared, f"--recipe={recipe}", f"--learning_rate={rate}"),
-            *(f"--output_dir={folder}", f"--num_train_steps={steps}", "--eval_every_steps=1000"),
-        )
-        seconds = time.monotonic() - started
-        scored = (line for line in metrics(folder) if "eval_context_gain" in line)
-        curve = [(line["step"], line["eval_context_gain"]) for line in scored]
-        run = {"steps": steps, "seconds": seconds, "gain": curve[-1][1], "curve": curve}
-        result.write_text(json.dumps(run))
-    run = json.loads(result.read_text())
+    seconds = once(
+        *(folder, "run_pretraining", *shared, f"--recipe={recipe}", f"--learning_rate={rate}"),
+        *(f"--num_train_steps={steps}", "--eval_every_steps=1000"),
+    )
+    curve = [(line["step"], line["eval_context_gain"]) for line in evaluations(folder)]
+    run = {"steps": steps, "seconds": seconds, "gain": curve[-1][1], "curve": curve}
     print(out.name, folder.name, "{seconds:.0f} s, gain {gain:.3f}".format(**run), flush=True)
     return run
 

@@ -9,14 +9,10 @@ vocabulary learnt from TEXT, and the same held-out masks. The start from nothing
 
 import argparse
 import dataclasses
-import json
-import shutil
-import time
 from pathlib import Path
-from typing import Any
 
 from machine import describe_machine
-from timing import albert_tpu, metrics
+from timing import albert_tpu, evaluations, once
 
 from albert_tpu.model.config import save_config
 from albert_tpu.model.pretrained import open_pretrained
@@ -27,7 +23,6 @@ from albert_tpu.training.pretraining.sizing import vocabulary_size
 SHARED = ("--train_batch_size=16", "--max_seq_length=32", "--eval_every_steps=0")
 # A megabyte of text needs this much for a few thousand targets.
 HELD_OUT = "--eval_fraction=0.1"
-Run = dict[str, Any]
 
 
 def prepare(text: Path, language: str, model: str, out: Path) -> tuple[str, ...]:
@@ -40,21 +35,6 @@ def prepare(text: Path, language: str, model: str, out: Path) -> tuple[str, ...]
     save_config(str(out / "config.json"), config)
     named = (f"--spm_model_file={vocabulary}", f"--albert_config_file={out / 'config.json'}")
     return (*corpus, *named, *SHARED, HELD_OUT)
-
-
-def timed_run(flags: tuple[str, ...], minutes: float, folder: Path) -> Run:
-    result = folder / "timed.json"
-    if not result.exists():
-        # Resuming would time only a part of the command.
-        shutil.rmtree(folder, ignore_errors=True)
-        started = time.monotonic()
-        albert_tpu(
-            "pretrain", *flags, f"--num_train_hours={minutes / 60}", f"--output_dir={folder}"
-        )
-        seconds = time.monotonic() - started
-        last = [line for line in metrics(folder) if "eval_context_gain" in line][-1]
-        result.write_text(json.dumps(last | {"seconds": seconds}))
-    return dict(json.loads(result.read_text()))
 
 
 def main() -> None:
@@ -75,10 +55,12 @@ def main() -> None:
     print("|---|---|---|---|---|---|", flush=True)
     entropies = set()
     for start, minutes in ((nothing, full), (published, full), (published, full / 10)):
-        run = timed_run((*shared, starts[start]), minutes, out / f"{start.lower()}-{minutes:g}")
+        folder, budget = out / f"{start.lower()}-{minutes:g}", f"--num_train_hours={minutes / 60}"
+        seconds = once(folder, "pretrain", *shared, starts[start], budget)
+        run = evaluations(folder)[-1]
         entropies.add(round(run["eval_unigram_entropy"], 4))
         print(
-            f"| {start} | {minutes:g} min | {run['seconds'] / 60:.1f} min | {run['step']:,} | "
+            f"| {start} | {minutes:g} min | {seconds / 60:.1f} min | {run['step']:,} | "
             f"{run['eval_masked_lm_loss']:.2f} | {run['eval_context_gain']:.2f} |",
             flush=True,
         )

@@ -2,10 +2,12 @@
 
 import json
 import random
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +40,23 @@ def albert_tpu(*words: str) -> Peak:
 
 def metrics(folder: Path | str) -> list[dict[str, float]]:
     return list(map(json.loads, (Path(folder) / "metrics.jsonl").read_text().splitlines()))
+
+
+def once(folder: Path, *words: str) -> float:
+    """Runs a command into `folder`, unless it has finished there. Gives the seconds it took."""
+    seconds = folder.with_name(f"{folder.name}.seconds")
+    if not seconds.exists():
+        # Resuming would time only a part of the command.
+        shutil.rmtree(folder, ignore_errors=True)
+        print(f"Running {folder.name}", file=sys.stderr, flush=True)
+        started = time.monotonic()
+        albert_tpu(*words, f"--output_dir={folder}")
+        seconds.write_text(str(time.monotonic() - started))
+    return float(seconds.read_text())
+
+
+def evaluations(folder: Path) -> list[dict[str, float]]:
+    return [line for line in metrics(folder) if "eval_context_gain" in line]
 
 
 def summary(values: list[float], digits: int) -> str:

@@ -82,14 +82,13 @@ def _training_step(replica: ReplicaStep) -> Step:
         power=recipe.poly_power,
         shape=recipe.schedule,
     )
-    is_local = recipe.initial_weights == "local"
     dtype = tf.as_dtype(replica.precision)
     packed = replica.packed_fill is not None
     return Step(
         task,
         recipe.optimizer,
         schedule,
-        rate_shares=rate_shares(config, recipe.optimizer) if is_local else {},
+        rate_shares=rate_shares(config, recipe.optimizer) if recipe.shares_out_rate else {},
         dtype=dtype,
         micro_batch_size=replica.micro_batch_size,
         packed=packed,

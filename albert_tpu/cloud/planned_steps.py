@@ -13,6 +13,7 @@ from albert_tpu.training.micro_batch import choose_micro_batch
 from albert_tpu.training.phonemes.model import of_equal_cost
 from albert_tpu.training.pretraining.sizing import short_example_choices
 from albert_tpu.training.settings import Execution, PretrainingRun
+from albert_tpu.training.stages import growth_share
 
 
 def planned_devices(execution: Execution) -> Devices:
@@ -45,7 +46,9 @@ def distinct_steps(workload: Workload, run: PretrainingRun, devices: Devices) ->
         long = {"max_seq_length": full.length, "max_predictions_per_seq": max(1, targets)}
         by_length.append(_step_at(workload, run, devices, **short_example_choices(long)))
     batches = staging.batch_sizes(run.recipe.train_batch_size)[::-1]
-    depths = staging.layer_counts(workload.config.num_hidden_layers)[::-1]
+    depths = [workload.config.num_hidden_layers]
+    if growth_share(run.recipe, staging, workload.config, run.recipe.train_steps):
+        depths = staging.layer_counts(*depths)[::-1]
     by_kind: dict[tuple[bool, bool], ReplicaStep] = {}
     for whole, batch, layers in itertools.product(by_length, batches, depths):
         step = _in_stage(whole, batch // devices.replicas, layers)

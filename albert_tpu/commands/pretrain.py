@@ -18,7 +18,7 @@ from albert_tpu.text.corpus import CorpusSettings
 from albert_tpu.text.terms import Terms
 from albert_tpu.text.tokenizer import VocabularyChoice
 from albert_tpu.text.vocab_training import NewVocabulary, VocabSettings
-from albert_tpu.training import run_files
+from albert_tpu.training import recipes, run_files
 from albert_tpu.training.settings import Execution, GuardSettings, Monitoring, Recipe
 
 
@@ -44,6 +44,7 @@ def _sized(*names: str) -> dict[str, str]:
     return dict.fromkeys(names, "sized to the model and the text")
 
 
+_AS_IN_FAST = dict.fromkeys(recipes.recipe_flags("fast"), "as in --recipe=fast, up to xlarge")
 GROUPS = (
     flags.Group("Text", CorpusSettings),
     flags.Group("Model and output", _Model),
@@ -56,9 +57,9 @@ GROUPS = (
         Recipe,
         omit=("start_warmup_step", "masked_lm_budget"),
         chosen=_sized("train_batch_size", "learning_rate", "num_train_steps", "num_warmup_steps")
-        | dict.fromkeys(("initial_weights", "schedule"), "as in --recipe=fast, up to xlarge"),
+        | _AS_IN_FAST,
     ),
-    *recipe_flags.METHOD_GROUPS,
+    *(dataclasses.replace(group, chosen=_AS_IN_FAST) for group in recipe_flags.METHOD_GROUPS),
     flags.Group(
         "Examples",
         ExampleSettings,

@@ -1,12 +1,14 @@
 """The settings that the named recipes are made of, beyond the original's."""
 
 import dataclasses
+import math
 from typing import Literal
 
 from albert_tpu.model.config import DEPARTURES, AlbertConfig
 from albert_tpu.options import Settings, option
 
 _RAMP_STAIRS = 4
+_FIRST_LAYERS = 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,14 +46,15 @@ class Staging(Settings):
         at_most=0.99,
         help="Over this share of the run, the batch is 1/4, 2/4 and 3/4 of --train_batch_size.",
     )
-    growth_share: float = option(
+    growth_share: float | Literal["auto"] = option(
         0.0,
         at_least=0,
         at_most=0.99,
-        help="Over this share of the run, the layers double from --first_layers to all.",
+        help="Over this share of the run, the layers grow from --first_layers to all. auto is "
+        "0.75 for shared layers from the local start, in a run of 1000 steps or more, and else 0.",
     )
     first_layers: int | None = option(
-        None, at_least=1, help="The layers that growth starts with; by default a quarter."
+        None, at_least=1, help="The layers that growth starts with; by default 2, or 1 of 2."
     )
     short_share: float | Literal["auto"] = option(
         0.0,
@@ -78,9 +81,10 @@ class Staging(Settings):
         return [max(1, batch_size * stair // _RAMP_STAIRS) for stair in stairs]
 
     def layer_counts(self, layers: int) -> list[int]:
-        counts = (
-            [min(layers, self.first_layers or max(1, layers // 4))] if self.growth_share else []
-        )
-        while counts and 2 * counts[-1] < layers:
-            counts.append(2 * counts[-1])
-        return list(dict.fromkeys([*counts, layers]))
+        """Two stairs to a doubling. One large jump would set the model back for a while."""
+        is_asked = self.growth_share != "auto"
+        usual = 1 if is_asked and layers == _FIRST_LAYERS else _FIRST_LAYERS
+        first = min(layers, self.first_layers or usual)
+        stairs = max(1, round(2 * math.log2(layers / first)))
+        counts = (round(first * (layers / first) ** (n / stairs)) for n in range(stairs + 1))
+        return list(dict.fromkeys(counts))

@@ -22,6 +22,8 @@ BUDGETS = frozenset(
 )
 TIME_BUDGETS = frozenset(("num_train_hours", "repeat_budget_of"))
 WARMUPS = frozenset(("num_warmup_steps", "warmup_proportion"))
+# Whoever gives one of these wants training to hide that much.
+_MASK_COUNTS = frozenset(("masked_lm_prob", "max_predictions_per_seq", "masked_lm_budget"))
 _FOLDER = os.path.join(os.path.dirname(preset_path("tiny")), "recipes")
 RECIPES = tuple(name.removesuffix(".json") for name in files.list_dir(_FOLDER))
 
@@ -48,6 +50,8 @@ def overridden(
 ) -> dict[str, Any]:
     """A flag also sets aside a default that says the same thing in another unit."""
     replaced = {name for names in alike if names & given.keys() for name in names}
+    if _MASK_COUNTS & given.keys():
+        replaced.add("train_masked_lm_prob")
     return {name: value for name, value in defaults.items() if name not in replaced} | dict(given)
 
 

@@ -69,8 +69,8 @@ class Recipe(Settings):
     learning_rate: float | Literal["auto"] = option(
         "auto",
         at_least=0,
-        help="The peak rate. auto scales LAMB's to --train_batch_size, from the published rate or "
-        "that of the local start, and suits AdamW's to the model.",
+        help="The peak rate. auto scales LAMB's and Muon's to --train_batch_size, from the "
+        "published rate or that of the local start, and suits AdamW's to the model.",
     )
     num_train_steps: int | None = option(
         None,
@@ -152,6 +152,11 @@ class Recipe(Settings):
     @property
     def goes_by_time(self) -> bool:
         return bool(self.num_train_hours) or self.repeat_budget_of is not None
+
+    @property
+    def shares_out_rate(self) -> bool:
+        """Muon's steps take no notice of the start, so a deep stack always needs smaller ones."""
+        return self.initial_weights == "local" or self.optimizer == "muon"
 
     @property
     def train_steps(self) -> int:

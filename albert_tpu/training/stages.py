@@ -23,6 +23,8 @@ _PUBLISHED_SHORT_SHARE = 0.9
 _LEAST_LONG_STEPS, _LEAST_LONG_SECONDS = 1000, 600
 # Less would not repay a second warm-up.
 _LEAST_SHORT_SHARE = 0.25
+# A shorter run would not repay building a graph for each depth.
+_GROWTH_SHARE, _LEAST_GROWN_STEPS = 0.75, 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +53,7 @@ def check_staging(staging: Staging, config: AlbertConfig) -> None:
             "--layer_drop_theta needs --norm_first: otherwise a skipped block takes its norms "
             "with it. Add that, or use --recipe=layer_drop."
         )
-    if staging.growth_share and config.num_hidden_groups > 1:
+    if staging.growth_share not in (0, "auto") and config.num_hidden_groups > 1:
         raise Refused(
             f"--growth_share repeats one shared layer more often, and this model has "
             f"{config.num_hidden_groups} groups of layers. Share them, or pass --growth_share=0."
@@ -176,6 +178,14 @@ def _short_ticks(recipe: Recipe, staging: Staging, total: int) -> int:
     return short if short >= total * _LEAST_SHORT_SHARE else 0
 
 
+def growth_share(recipe: Recipe, staging: Staging, config: AlbertConfig, steps: int) -> float:
+    if staging.growth_share != "auto":
+        return staging.growth_share
+    # Trained weights already use their depth.
+    can_grow = recipe.initial_weights == "local" and config.num_hidden_groups == 1
+    return _GROWTH_SHARE if can_grow and steps >= _LEAST_GROWN_STEPS else 0.0
+
+
 def _stairs(values: list[int], total: int, share: float) -> dict[int, int]:
     """Each value by the tick at which it starts, evenly spaced. Any run reaches the last."""
     end = min(total * share, total - 1)
@@ -185,7 +195,12 @@ def _stairs(values: list[int], total: int, share: float) -> dict[int, int]:
 def _stages(recipe: Recipe, staging: Staging, config: AlbertConfig, whole: Schedule) -> list[Stage]:
     total = whole.total_steps
     batches = _stairs(staging.batch_sizes(recipe.train_batch_size), total, staging.batch_ramp_share)
-    depths = _stairs(staging.layer_counts(config.num_hidden_layers), total, staging.growth_share)
+    steps, layers = (
+        guessed_steps(recipe) if recipe.goes_by_time else total,
+        config.num_hidden_layers,
+    )
+    share = growth_share(recipe, staging, config, steps)
+    depths = _stairs(staging.layer_counts(layers) if share else [layers], total, share)
     long_from = _short_ticks(recipe, staging, total)
     # Each length has a schedule of its own, as in You et al., arXiv 1904.00962.
     short = long = whole

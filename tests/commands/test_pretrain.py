@@ -39,7 +39,8 @@ def test_it_prints_its_choices_guesses_and_files(first):
         "--vocab_size=1000",
         "--masking=dynamic",
         "--max_seq_length=64",
-        "--initial_weights=local --learning_rate=0.00198 --schedule=trapezoid",
+        "--initial_weights=local --learning_rate=0.00099 --adam_beta2=0.99 --growth_share=auto",
+        "--optimizer=muon --schedule=trapezoid --train_masked_lm_prob=0.3",
     ):
         assert part in outcome.stderr
     assert outcome.stderr.count("Text: ") == 1

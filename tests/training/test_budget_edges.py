@@ -1,6 +1,7 @@
 """Budgets and stages at their edges, without training."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from albert_tpu.training.recipe_settings import Staging
 from albert_tpu.training.recipes import recipe_flags
 from albert_tpu.training.settings import Recipe
 from albert_tpu.training.stages import plan_course, short_phase_warning
-from albert_tpu.training.supervision import time_keeper
+from albert_tpu.training.supervision import logbook, time_keeper
+from albert_tpu.training.supervision.timetable import Timetable
 
 
 class Alone:
@@ -114,6 +116,25 @@ def test_a_warm_up_that_outlasts_the_short_examples_is_warned_of():
     assert "=0.05." in short_phase_warning(course(100, 60, short_share=0.5))
     assert short_phase_warning(course(100, 40, short_share=0.5)) is None
     assert short_phase_warning(course(100, 60)) is None
+
+
+def test_the_time_left_foresees_slower_stages(tmp_path, monkeypatch):
+    """Ten steps of a second, and then ten of three."""
+    clock, status = Alone(), Mock()
+    monkeypatch.setattr(logbook, "time", clock)
+    monkeypatch.setattr(logbook, "StatusLine", lambda: status)
+    book, job = logbook.Logbook(str(tmp_path)), Mock(peak_flops=None)
+    job.timetable = Timetable(
+        Pacing(20), 1, 0, 0, 0, False, stage_starts=(10,), stage_costs=(5, 15)
+    )
+    job.step.task.loss_names = ()
+    for step in range(20):
+        if step in (0, 10):
+            book.start_segment(job, step)
+        clock.now += 1 if step < 10 else 3
+        book.start_visit(1)
+        book.end_visit([Mock(step=step + 1, learning_rate=0.1, tokens=1)])
+        assert not step or status.show.call_args.args[0].endswith(f" {40 - clock.now:.0f}s left")
 
 
 def test_pretrain_keeps_a_time_budget_until_a_flag_replaces_it():

@@ -10,6 +10,9 @@ from albert_tpu.model.checkpoint import write_checkpoint
 from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.model.config import PRESETS, load_config
 from albert_tpu.training.pretraining import choosing, objective, sizing
+from albert_tpu.training.recipe_settings import Staging
+from albert_tpu.training.recipes import overridden, recipe_flags
+from albert_tpu.training.settings import Recipe
 from tests.runs import checked, eval_results, pretrain_only, tensors, train, write_config
 from tests.small_model import random_weights
 from tests.support import run
@@ -50,8 +53,8 @@ def test_xxlarge_at_batch_512_gets_a_safe_start_and_the_published_run(resolved):
         ({"num_train_steps": 1000, "num_warmup_steps": 3125}, (0.00176, 1000, 3125)),
         ({"num_train_steps": 1000, "start_warmup_step": 800}, (0.00176, 1000, 10)),
         ({"optimizer": "adamw"}, (0.0001, 125_000, 3125)),
-        ({"recipe": "fast", "train_batch_size": 32, "num_train_steps": 1000}, (0.0056, 1000, 50)),
-        ({"recipe": "fast", "train_batch_size": 8, "num_train_steps": 1000}, (0.0028, 1000, 50)),
+        ({"recipe": "fast", "train_batch_size": 32, "num_train_steps": 1000}, (0.0028, 1000, 50)),
+        ({"recipe": "fast", "train_batch_size": 8, "num_train_steps": 1000}, (0.0014, 1000, 50)),
     ],
 )
 def test_what_is_not_given_follows_the_batch_and_what_is_given_is_obeyed(resolved, flags, expected):
@@ -92,7 +95,25 @@ def chosen(config, **given):
 @pytest.mark.parametrize("preset", ["tiny", "base", "large", "xlarge"])
 def test_pretrain_takes_fast_where_it_was_checked(preset):
     choices, reason = chosen(load_config(preset), train_batch_size=32, num_train_steps=1000)
-    assert (choices["initial_weights"], choices["learning_rate"], reason) == ("local", 0.0056, None)
+    assert (choices["initial_weights"], choices["optimizer"], reason) == ("local", "muon", None)
+    assert (choices["learning_rate"], choices["train_masked_lm_prob"]) == (0.0028, 0.3)
+
+
+@pytest.mark.parametrize("flags", [{"masked_lm_prob": 0.2}, {"max_predictions_per_seq": 20}])
+def test_fast_hides_no_more_than_was_asked_for(flags):
+    assert "train_masked_lm_prob" not in chosen(load_config("tiny"), **flags)[0]
+    assert "train_masked_lm_prob" not in overridden(recipe_flags("fast"), flags)
+
+
+@pytest.mark.parametrize(("first", "then"), [(1000, 200_000), (200_000, 1000)])
+def test_a_run_keeps_its_recipe_when_its_length_leaves_or_enters_the_range_of_fast(first, then):
+    def recipe(steps, earlier):
+        given = {"num_train_steps": steps}
+        flags = choosing.training_flags(chosen(load_config("base"), **given)[0], earlier, given)
+        return dataclasses.asdict(Recipe.pick(flags)) | dataclasses.asdict(Staging.pick(flags))
+
+    began = recipe(first, {})
+    assert recipe(then, began) == began | {"num_train_steps": then}
 
 
 @pytest.mark.parametrize(
@@ -113,13 +134,11 @@ def test_and_elsewhere_the_published_recipe(sizes, flags, cause):
     assert choices["learning_rate"] == {1024: 0.00088, 4096: 0.00176}[flags["train_batch_size"]]
 
 
-@pytest.mark.parametrize(
-    ("flags", "rate"),
-    [({"initializer_range": 0.01}, 0.007), ({"initial_weights": "original"}, 0.0056)],
-)
-def test_a_flag_for_the_originals_start_keeps_the_rate_of_a_short_run(flags, rate):
-    choices = chosen(load_config("tiny"), **flags)[0] | flags
-    assert (choices["initial_weights"], choices["learning_rate"]) == ("original", rate)
+@pytest.mark.parametrize("flags", [{"initializer_range": 0.01}, {"initial_weights": "original"}])
+def test_a_flag_for_the_originals_start_keeps_the_rate_of_a_short_run(flags):
+    recipe = Recipe.pick(chosen(load_config("tiny"), **flags)[0] | flags)
+    assert (recipe.initial_weights, recipe.learning_rate) == ("original", 0.007)
+    assert recipe.optimizer == "lamb"
 
 
 def test_before_there_are_records_the_size_of_the_text_tells_of_a_long_run():
@@ -130,8 +149,8 @@ def test_before_there_are_records_the_size_of_the_text_tells_of_a_long_run():
 
 def test_a_longer_time_budget_gets_a_lower_rate():
     rates = [chosen(load_config("tiny"), num_train_hours=hours)[0] for hours in (0.1, 1, 24)]
-    # The second is 0.8 * 0.00176 * sqrt(125,000 / 36,000), the last the published rule at batch 32.
-    assert [each["learning_rate"] for each in rates] == [0.0056, 0.00262, 0.000156]
+    # The second is 0.4 * 0.00176 * sqrt(125,000 / 36,000), the last the published rule at batch 32.
+    assert [each["learning_rate"] for each in rates] == [0.0028, 0.00131, 0.000156]
 
 
 @pytest.mark.slow

@@ -98,6 +98,12 @@ def test_pretrain_learns_a_vocabulary_and_carries_the_model_over(start, tmp_path
         ]
         assert rates == pytest.approx([0.007 * (4 / 32) ** 0.5, 0.00175 * (4 / 128) ** 0.5], 0.01)
 
+    (rows := tmp_path / "rows.csv").write_text("text,label\none,x\nother,y\n")
+    tuned, exported = tmp_path / "tuned", tmp_path / "exported"
+    run("run_classifier", init_checkpoint=folder, train_file=rows, output_dir=tuned).succeeded()
+    run("export", init_checkpoint=tuned, export_path=exported, format="transformers").succeeded()
+    assert open_pretrained(str(exported)).tokenizer.pieces == pieces
+
 
 def test_an_unknown_script_gets_rows_that_follow_its_spelling(tmp_path):
     old = word_pieces(tmp_path / "old.txt", PIECES)

@@ -4,7 +4,7 @@ from albert_tpu.model.config import AlbertConfig
 from albert_tpu.progress import log
 from albert_tpu.training.pretraining import preflight, sizing
 from albert_tpu.training.pretraining.sizing import Choices
-from albert_tpu.training.recipes import BUDGETS, TIME_BUDGETS, overridden
+from albert_tpu.training.recipes import BUDGETS, TIME_BUDGETS, WARMUPS, overridden, recipe_flags
 from albert_tpu.training.settings import PretrainingRun
 
 
@@ -37,7 +37,9 @@ def training_flags(chosen: Choices, earlier: Choices, given: Choices) -> Choices
         monitoring = sizing.monitoring_choices(chosen["num_train_steps"])
     chosen = {k: v for k, v in overridden(chosen, given).items() if k in chosen}
     announce("Training", chosen)
-    return monitoring | given | chosen
+    # A run that is extended past the range of `fast` must go on as it began.
+    begun = {name: earlier[name] for name in earlier.keys() & recipe_flags("fast").keys() - WARMUPS}
+    return monitoring | begun | given | chosen
 
 
 def _earlier_time_budget(earlier: Choices, given: Choices) -> Choices:
@@ -49,4 +51,5 @@ def _earlier_time_budget(earlier: Choices, given: Choices) -> Choices:
 
 
 def announce(stage: str, choices: Choices) -> None:
-    log.info("\n%s: %s", stage, " ".join(f"--{name}={value}" for name, value in choices.items()))
+    flags = (f"--{name}={value}" for name, value in choices.items() if value is not None)
+    log.info("\n%s: %s", stage, " ".join(flags))

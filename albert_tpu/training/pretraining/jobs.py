@@ -51,10 +51,7 @@ class JobBuilder:
                 seed=recipe.random_seed,
                 packed_for=devices.replicas if self._run.execution.pack else None,
             )
-            costed = with_layers(objective.costed_config, stage.layers)
-            flops: float = stage.batch_size * training_flops_per_example(
-                costed, *self._shape(stage)
-            )
+            flops = self._flops(stage)
             if data.packed_for and devices.peak_flops:
                 flops *= data.fill()
             summary = (
@@ -107,6 +104,10 @@ class JobBuilder:
         records = self._records(stage)
         return records.max_seq_length, records.max_predictions_per_seq
 
+    def _flops(self, stage: Stage) -> float:
+        costed = with_layers(self._objective.costed_config, stage.layers)
+        return stage.batch_size * training_flops_per_example(costed, *self._shape(stage))
+
     def _micro_batch(self, stage: Stage) -> int:
         config, batch_size = self._objective.costed_config, self._course.recipe.train_batch_size
         return choose_micro_batch(
@@ -118,7 +119,6 @@ class JobBuilder:
         recipe, config = self._course.recipe, with_layers(self._checked.config, stage.layers)
         rows = self._micro_batch(stage)
         widest = rows * self._records(stage).max_seq_length * config.intermediate_size
-        is_local = recipe.initial_weights == "local"
         return Step(
             task=self._objective.task(
                 config,
@@ -130,7 +130,7 @@ class JobBuilder:
             optimizer=recipe.optimizer,
             schedule=stage.schedule,
             rate_shares=rate_shares(config, recipe.optimizer)
-            if is_local
+            if recipe.shares_out_rate
             else self._checked.rate_shares,
             dtype=tf.as_dtype(devices.precision),
             micro_batch_size=rows,
@@ -174,6 +174,7 @@ class JobBuilder:
             evaluate_every=interval,
             evaluate_at_end=is_asked_for,
             stage_starts=tuple(stage.start for stage in self._course.stages[1:]),
+            stage_costs=tuple(map(self._flops, self._course.stages)),
         )
 
     def _describe(self) -> RunRecord:

@@ -5,7 +5,7 @@ from typing import Any
 
 from albert_tpu.model.config import AlbertConfig
 from albert_tpu.optim import head_start_rates, local_rates, scaling
-from albert_tpu.training.recipes import WARMUPS, recipe_flags
+from albert_tpu.training.recipes import WARMUPS, overridden, recipe_flags
 from albert_tpu.training.settings import Recipe
 from albert_tpu.training.stages import automatic_rate, for_schedule, guessed_steps
 
@@ -106,7 +106,8 @@ def training_choices(
     if not _takes_default(given):
         return sized
     flags = recipe_flags("plain" if why_not_fast(config, sized, given) else "fast")
-    chosen = sized | {name: value for name, value in flags.items() if name not in WARMUPS}
+    kept = flags.keys() & overridden(flags, given).keys() - WARMUPS
+    chosen = sized | {name: value for name, value in flags.items() if name in kept}
     recipe = Recipe.pick(chosen | given)
     # No rate for short runs was tuned out there either.
     if local_rates.beyond_checked(config, recipe.train_batch_size, recipe.train_steps):
@@ -116,8 +117,10 @@ def training_choices(
 
 def why_not_fast(config: AlbertConfig, sized: Choices, given: Choices) -> str | None:
     """Why a run that would get `fast` by default doesn't."""
-    if not _takes_default(given) or "initial_weights" in given:
+    if not _takes_default(given) or given.get("initial_weights") == "local":
         return None
+    if "initial_weights" in given:
+        return "--initial_weights=original is its start"
     if _names_a_range(given):
         return "--initializer_range is for its start"
     beyond = local_rates.beyond_checked(config, sized["train_batch_size"], sized["num_train_steps"])

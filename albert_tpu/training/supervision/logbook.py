@@ -32,8 +32,8 @@ class Logbook:
         self._status = StatusLine()
         # Since the last line of metrics, and since the last status line.
         self._speed, self._recent = Tally(), Tally()
-        # The usual seconds in a step, and the visits that have timed it.
-        self._pace, self._timings = 0.0, 0
+        # The usual seconds in a step, its cost, and the visits that have timed it.
+        self._pace, self._cost, self._timings = 0.0, 1.0, 0
 
     def continue_from(self, step: int, ledger: Ledger) -> None:
         self._attempt = ledger.attempt
@@ -54,7 +54,9 @@ class Logbook:
         self.metrics.add(step, {prefix + k.removeprefix("eval_"): v for k, v in finite.items()})
         self.metrics.flush()
 
-    def start_segment(self, job: Job) -> None:
+    def start_segment(self, job: Job, step: int) -> None:
+        cost = job.timetable.stage_costs[job.timetable.stage_at(step)]
+        self._pace, self._cost = self._pace * cost / self._cost, cost
         self._job, self._visited_at, self._is_building = job, time.monotonic(), True
         self._recent.clear()
 
@@ -111,7 +113,7 @@ class Logbook:
         parts.append(f"{tokens / self._pace:,.0f} tokens/s")
         if job.peak_flops:
             parts.append(f"MFU {job.flops_per_step / self._pace / job.peak_flops:.0%}")
-        left = self._pace * (pacing.last_step - last.step)
+        left = self._pace * job.timetable.cost_after(last.step) / self._cost
         if pacing.is_timed:
             left = max(0, pacing.total_ticks - pacing.tick_at(last.step)) / TICKS_PER_SECOND
         return [*parts, f"{format_duration(left)} left"]

@@ -53,7 +53,7 @@ class Segment:
         tick = self.job.timetable.pacing.tick_at(self.step)
         self.position.arrays[state.SCHEDULE_STEP] = np.array(tick, np.int64)
         self.position.arrays[state.SCHEDULE_PACE] = np.array(self._pace.ticks, np.int64)
-        self.logbook.start_segment(self.job)
+        self.logbook.start_segment(self.job, self.step)
         self.time_keeper.start_segment()
 
     def next_trip(self, longest: int) -> int:

@@ -17,6 +17,8 @@ class Timetable:
     evaluate_at_end: bool
     # The ticks at which the stages after the first begin.
     stage_starts: tuple[int, ...] = ()
+    # What a step of each stage costs, in any unit.
+    stage_costs: tuple[float, ...] = (1,)
 
     @property
     def last_step(self) -> int:
@@ -24,6 +26,12 @@ class Timetable:
 
     def stage_at(self, step: int) -> int:
         return sum(start <= self.pacing.tick_at(step) for start in self.stage_starts)
+
+    def cost_after(self, step: int) -> float:
+        """Of all later steps."""
+        edges = (0, *map(self.pacing.step_at, self.stage_starts), self.last_step)
+        spans = zip(self.stage_costs, edges[:-1], edges[1:], strict=True)
+        return sum(cost * max(0, end - max(start, step)) for cost, start, end in spans)
 
     def _ends_stage(self, step: int) -> bool:
         return step == self.last_step or step in map(self.pacing.step_at, self.stage_starts)

@@ -1,0 +1,134 @@
+"""`fast` beside the published recipe and AdamW, at 12 layers, in equal time and on outside tests.
+
+    python benchmarks/full_depth.py DATA_DIR OUTPUT_DIR [tune] [compare] [hour]
+
+DATA_DIR holds corpus/en, blimp/, glue/SST-2 and tagging/ (UD English ATIS). The model is `tiny`
+with 12 layers. Each recipe's rate is doubled or halved in runs of 5 minutes until neither helps.
+Those runs hold out other documents than the reported ones. Finished runs in OUTPUT_DIR are reused,
+so keep that folder to one machine.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+from machine import describe_machine
+from timing import evaluations, measured, once
+
+from albert_tpu.model.config import load_config
+
+# Each recipe's flags, and the rate at which its search begins.
+RECIPES = {
+    "fast": (("--recipe=fast",), 0.0028),
+    "plain": (("--recipe=plain",), 0.0035),
+    "adamw": (("--recipe=fast", "--optimizer=adamw", "--growth_share=0"), 0.0028),
+}
+TUNING_MINUTES, MINUTES, LONGEST_MINUTES = 5, 20, 60
+# The seed of the records chooses the held-out documents.
+TUNING_SEED, REPORTED_SEED = 12345, 1
+FINE_TUNING_SEEDS = (1, 2, 3)
+PARTS = ("tune", "compare", "hour")
+Run = dict[str, Any]
+
+
+class Study:
+    def __init__(self, data: Path, out: Path) -> None:
+        self._data, self._out, self._config = data, out, out / "config.json"
+        text = f"--input_file={data / 'corpus/en'}"
+        once(out / "vocab", "train_vocab", text, "--vocab_size=4000")
+        for seed in (TUNING_SEED, REPORTED_SEED):
+            once(
+                *(out / f"records-{seed}", "create_pretraining_data", text, "--masking=dynamic"),
+                *(f"--spm_model_file={out / 'vocab/spiece.model'}", f"--random_seed={seed}"),
+                *("--max_seq_length=64", "--eval_fraction=0.03"),
+            )
+        config = load_config("tiny").as_json() | {"num_hidden_layers": 12}
+        self._config.write_text(json.dumps(config))
+
+    def pretrained(self, recipe: str, rate: float, minutes: int, seed: int) -> Path:
+        folder = self._out / f"{recipe}-{rate:g}-{minutes}min-{seed}"
+        once(
+            *(folder, "run_pretraining", *RECIPES[recipe][0], f"--learning_rate={rate}"),
+            *(f"--input_file={self._out}/records-{seed}", f"--albert_config_file={self._config}"),
+            *(f"--num_train_hours={minutes / 60}", "--train_batch_size=32"),
+            # A stall is a result here. The only evaluation is the one at the end.
+            *("--guard_stall=warn", "--eval_every_steps=1000000"),
+        )
+        return folder
+
+    def gains_by_rate(self, recipe: str) -> dict[float, float]:
+        best, gains = RECIPES[recipe][1], dict[float, float]()
+        while untried := {best / 2, best, best * 2} - gains.keys():
+            for rate in sorted(untried):
+                run = self.pretrained(recipe, rate, TUNING_MINUTES, TUNING_SEED)
+                gains[rate] = evaluations(run)[-1]["eval_context_gain"]
+            best = max(gains, key=gains.__getitem__)
+        return dict(sorted(gains.items()))
+
+    def blimp(self, model: Path) -> str:
+        result = model / "blimp.json"
+        if not result.exists():
+            flags = (f"--init_checkpoint={model}", f"--input_file={self._data / 'blimp'}", "--json")
+            result.write_text(measured(sys.executable, "-m", "albert_tpu", "score", *flags)[0])
+        scores = json.loads(result.read_text())
+        return f"{100 * scores['accuracy']:.1f} ± {100 * scores['standard_error']:.1f}"
+
+    def fine_tuned(self, model: Path, command: str, train: str, dev: str) -> str:
+        """The mean and deviation of the last checkpoint's accuracy, at the command's defaults."""
+        accuracies = []
+        for seed in FINE_TUNING_SEEDS:
+            folder = self._out / f"{model.name}-{command}-{seed}"
+            once(
+                *(folder, command, f"--init_checkpoint={model}", f"--random_seed={seed}"),
+                *(f"--train_file={self._data / train}", f"--eval_file={self._data / dev}"),
+                "--save_checkpoints_steps=0",
+            )
+            scores = json.loads((folder / "best_scores.json").read_text())["scores"]
+            accuracies.append(100 * scores["accuracy"])
+        return f"{statistics.mean(accuracies):.1f} ± {statistics.stdev(accuracies):.1f}"
+
+    def row(self, recipe: str, rate: float, minutes: int) -> str:
+        model = self.pretrained(recipe, rate, minutes, REPORTED_SEED)
+        last = evaluations(model)[-1]
+        cells = (
+            *(recipe, minutes, f"{rate:g}", f"{last['step']:,}"),
+            f"{last['eval_context_gain']:.3f}",
+            f"{100 * last['eval_sentence_order_accuracy']:.0f}",
+            self.blimp(model),
+            self.fine_tuned(model, "run_classifier", "glue/SST-2/train.tsv", "glue/SST-2/dev.tsv"),
+            self.fine_tuned(
+                model, "run_tagger", *(f"tagging/en_atis-ud-{s}.conllu" for s in ("train", "dev"))
+            ),
+        )
+        return f"| {' | '.join(map(str, cells))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_dir", type=Path)
+    parser.add_argument("output_dir", type=Path)
+    parser.add_argument("parts", nargs="*", help="by default, all")
+    arguments = parser.parse_args()
+    study, rates = Study(arguments.data_dir, arguments.output_dir), {}
+    print(describe_machine(), flush=True)
+    for recipe in RECIPES:
+        gains = study.gains_by_rate(recipe)
+        rates[recipe] = max(gains, key=gains.__getitem__)
+        print(f"{recipe}: {', '.join(f'{g:.3f} at {r:g}' for r, g in gains.items())}", flush=True)
+    runs = {
+        "tune": [],
+        "compare": [*((recipe, MINUTES) for recipe in RECIPES), ("fast", MINUTES // 2)],
+        "hour": [("fast", LONGEST_MINUTES)],
+    }
+    print("\n| Recipe | Minutes | Rate | Steps | `context_gain` | Order | BLiMP | SST-2 | ATIS |")
+    print("|---" * 9 + "|")
+    for part in arguments.parts or runs:
+        for recipe, minutes in runs[part]:
+            print(study.row(recipe, rates[recipe], minutes), flush=True)
+
+
+if __name__ == "__main__":
+    main()
