@@ -183,7 +183,7 @@ def _of_flags(given: Flags) -> Workload:
 def _config(inputs: PlanInputs, vocabulary: VocabularyChoice, recipe: Recipe) -> AlbertConfig:
     name = inputs.albert_config_file
     if inputs.init_checkpoint is not None:
-        config = open_pretrained(inputs.init_checkpoint, albert_config_file=name).config
+        config = open_pretrained(inputs.init_checkpoint, albert_config_file=name).grown_config
         return preflight.with_room(config, inputs.vocab_size, inputs.max_seq_length)
     assert name is not None
     config, size = load_config(name), inputs.vocab_size

@@ -15,6 +15,7 @@ from albert_tpu.export.exporter import build_and_publish
 from albert_tpu.export.source import Source, load_source
 from albert_tpu.model.checkpoint import Checkpoint, write_checkpoint
 from albert_tpu.model.config import AlbertConfig
+from albert_tpu.model.depth_growth import GROWING_LAYERS
 from albert_tpu.model.pretrained import Pretrained
 from albert_tpu.progress import log
 from albert_tpu.text.beside_weights import vocabulary_in
@@ -45,16 +46,24 @@ def export_checkpoint(pretrained: Pretrained, prefix: str) -> None:
             f"{beside} is not the vocabulary of {pretrained.name}, and would be taken for that of "
             "the copy. Name an --export_path in another folder."
         )
-    build_and_publish(load_source(pretrained), destination, functools.partial(_write, name))
+    write = functools.partial(_write, name, pretrained.weights.growing_layers)
+    build_and_publish(load_source(pretrained), destination, write)
 
 
-def _write(name: str, source: Source, folder: str) -> Contents:
+def _write(name: str, growing_layers: int, source: Source, folder: str) -> Contents:
     prefix = os.path.join(folder, name)
-    write_checkpoint(prefix, source.weights | {GLOBAL_STEP: np.array(0, np.int64)})
+    counts = {GLOBAL_STEP: 0} | ({GROWING_LAYERS: growing_layers} if growing_layers else {})
+    write_checkpoint(prefix, source.weights | {k: np.array(n, np.int64) for k, n in counts.items()})
     reloaded = Checkpoint(prefix).read(source.weights)
     largest = checks.difference("The checkpoint", reloaded, source.weights)
     sentence = f"The checkpoint was read back, and its weights differ by at most {largest:g}."
     notes = ["The config and the vocabulary are not included. Keep the source's with it."]
+    if growing_layers:
+        notes.append(
+            f"The model had grown to only {growing_layers} layers. Outside albert-tpu, set "
+            f"num_hidden_layers to {growing_layers} in its config."
+        )
+        log.warning("%s", notes[-1])
     if lacking := _beyond_the_original(source.config):
         notes.append(
             f"The original can't run this model, as it has no {', '.join(lacking)}. Load it in "

@@ -53,6 +53,10 @@ class Pretrained:
 
     @functools.cached_property
     def config(self) -> AlbertConfig:
+        return self.at_own_depth(self.grown_config)
+
+    @functools.cached_property
+    def grown_config(self) -> AlbertConfig:
         name = self._config_flag or self.own_config_file
         if not name:
             raise Refused(
@@ -63,7 +67,7 @@ class Pretrained:
         if configs.is_preset(name) and self.shapes.get(WORD_EMBEDDINGS):
             config = dataclasses.replace(config, vocab_size=self.shapes[WORD_EMBEDDINGS][0])
         warm_start.refuse_other_shapes(self.name, self.shapes, pretraining_shapes(config))
-        return self.at_own_depth(config)
+        return config
 
     def at_own_depth(self, config: AlbertConfig) -> AlbertConfig:
         if layers := self.weights.growing_layers:

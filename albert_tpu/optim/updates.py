@@ -48,7 +48,7 @@ def update(
     """
     first = BETA_1 * before.first_moment + (1 - BETA_1) * gradient
     second = beta_2 * before.second_moment + (1 - beta_2) * tf.square(gradient)
-    if optimizer == "muon" and name.endswith("/kernel"):
+    if is_orthogonalized(optimizer, name):
         inputs, outputs = gradient.shape
         looking_ahead = BETA_1 * first + (1 - BETA_1) * gradient
         # With this factor, a step moves each output equally far at any width.
@@ -91,6 +91,10 @@ def update_all(
         parted = map(Trained, *(tf.split(whole, sizes) for whole in updated))
         after |= zip(vectors, parted, strict=True)
     return after
+
+
+def is_orthogonalized(optimizer: Optimizer, name: str) -> bool:
+    return optimizer == "muon" and name.endswith("/kernel")
 
 
 def orthogonalized(matrix: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

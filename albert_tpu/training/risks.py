@@ -3,7 +3,7 @@
 from albert_tpu import files
 from albert_tpu.data.record_set import RecordSet
 from albert_tpu.model.config import AlbertConfig
-from albert_tpu.optim import scaling
+from albert_tpu.optim import local_rates, scaling
 from albert_tpu.progress import format_bytes
 from albert_tpu.training.settings import Recipe
 
@@ -61,7 +61,7 @@ def _rate_warning(recipe: Recipe) -> str | None:
         return None
     advised = scaling.learning_rate_for(batch)
     is_published = rate == scaling.PUBLISHED_LEARNING_RATE and recipe.initial_weights == "original"
-    if recipe.optimizer != "lamb":
+    if recipe.optimizer == "adamw":
         return (
             f"--learning_rate={rate:g} is the published rate for LAMB. For AdamW, use 0.0001."
             if is_published
@@ -69,8 +69,15 @@ def _rate_warning(recipe: Recipe) -> str | None:
         )
     is_long = recipe.train_steps >= scaling.LONG_RUN_STEPS and not recipe.goes_by_time
     is_bound = is_published or is_long
+    if recipe.optimizer == "muon":
+        is_bound, advised = is_long, local_rates.muon_rate(batch, recipe.train_steps)
     if not is_bound or rate <= _RATE_TOLERANCE * advised:
         return None
+    if recipe.optimizer == "muon":
+        return (
+            f"--learning_rate={rate:g} suits a short run, and can make one this long diverge late. "
+            f"Use --learning_rate={advised:.3g}."
+        )
     suited = round(scaling.PUBLISHED_BATCH_SIZE * (rate / scaling.PUBLISHED_LEARNING_RATE) ** 2)
     return (
         f"--learning_rate={rate:g} suits a batch of {suited}, not {batch}, and can make a long run "

@@ -42,6 +42,7 @@ class Course:
     """`recipe` has its rate settled, and also its steps unless it goes by time."""
 
     recipe: Recipe
+    staging: Staging
     pacing: Pacing
     stages: list[Stage]
     layer_drop: LayerDrop | None
@@ -88,7 +89,7 @@ def plan_course(
     if staging.layer_drop_theta < 1:
         decay_ticks = max(total * staging.layer_drop_decay, 1e-9)
         layer_drop = LayerDrop(staging.layer_drop_theta, decay_ticks, recipe.random_seed)
-    return Course(recipe, pacing, _stages(recipe, staging, config, schedule), layer_drop)
+    return Course(recipe, staging, pacing, _stages(recipe, staging, config, schedule), layer_drop)
 
 
 def automatic_rate(recipe: Recipe, config: AlbertConfig, steps: int) -> float:

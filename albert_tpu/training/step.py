@@ -214,20 +214,26 @@ class Step:
         rate: tf.Tensor,
     ) -> None:
         def update(
-            before: dict[str, updates.Trained], gradients: list[tf.Tensor], *scalars: tf.Tensor
+            parts: dict[str, tuple[updates.Trained, tf.Tensor]], clip: tf.Tensor, rate: tf.Tensor
         ) -> dict[str, updates.Trained]:
-            clip, rate = scalars
-            clipped = {name: g * clip for name, g in zip(weights, gradients, strict=True)}
+            before = {name: trained for name, (trained, _) in parts.items()}
+            clipped = {name: gradient * clip for name, (_, gradient) in parts.items()}
             return updates.update_all(
                 self.optimizer, before, clipped, rate, self.rate_shares, self.beta_2, self.dtype
             )
 
-        before = {
-            name: updates.Trained(w, *(variables[s].value() for s in updates.slot_names(name)))
-            for name, w in weights.items()
+        parts = {
+            name: (updates.Trained(w, *(variables[s].value() for s in updates.slot_names(name))), g)
+            for (name, w), g in zip(weights.items(), gradients, strict=True)
+        }
+        # Muon's work is matrix products, at which XLA on a CPU is up to three times slower.
+        unfused = {
+            name: parts.pop(name)
+            for name in weights
+            if not self.xla and updates.is_orthogonalized(self.optimizer, name)
         }
         run = compiled(update) if self.task.fuse or self.xla else update
-        for name, after in run(before, gradients, clip, rate).items():
+        for name, after in (run(parts, clip, rate) | update(unfused, clip, rate)).items():
             for stored, value in zip((name, *updates.slot_names(name)), after, strict=True):
                 variables[stored].assign(value, read_value=False)
 

@@ -6,13 +6,15 @@ import json
 import numpy as np
 import pytest
 
+from albert_tpu.cloud.planned_steps import planned_devices
 from albert_tpu.model.checkpoint import write_checkpoint
 from albert_tpu.model.collapse import starting_token_cosine
 from albert_tpu.model.config import PRESETS, load_config
-from albert_tpu.training.pretraining import choosing, objective, sizing
+from albert_tpu.training import risks
+from albert_tpu.training.pretraining import briefing, choosing, objective, sizing
 from albert_tpu.training.recipe_settings import Staging
 from albert_tpu.training.recipes import overridden, recipe_flags
-from albert_tpu.training.settings import Recipe
+from albert_tpu.training.settings import Execution, PretrainingRun, Recipe
 from tests.runs import checked, eval_results, pretrain_only, tensors, train, write_config
 from tests.small_model import random_weights
 from tests.support import run
@@ -145,6 +147,28 @@ def test_before_there_are_records_the_size_of_the_text_tells_of_a_long_run():
     given, base = {"input_file": "", "output_dir": ""}, load_config("base")
     runs = [choosing.likely_run(base, given, size) for size in (10**7, 9 * 10**8)]
     assert [each.recipe.initial_weights for each in runs] == ["local", "original"]
+
+
+def test_a_run_that_is_extended_far_is_warned_of_its_rate():
+    def warnings(**flags):
+        return risks.recipe_warnings(Recipe(optimizer="muon", learning_rate=0.0028, **flags))
+
+    assert not warnings(num_train_steps=3000, train_batch_size=32)
+    [warning] = warnings(num_train_steps=125_000, train_batch_size=4096)
+    assert warning.endswith("Use --learning_rate=0.00088.")
+
+
+def test_a_micro_batch_that_only_early_stages_hold_is_warned_of(base_records, tmp_path):
+    flags = {"albert_config_file": "base", "recipe": "fast", "num_train_steps": 1000}
+    found = checked(base_records, tmp_path / "run", **flags)
+    devices = planned_devices(Execution(accelerator_type="v3-8"))
+
+    def warning(size):
+        asked = PretrainingRun.pick({"input_file": "", "output_dir": "", "micro_batch_size": size})
+        return briefing._late_memory_warning(asked, found, devices)
+
+    assert warning(8) is None
+    assert "run out of memory in the last" in warning(4096)
 
 
 def test_a_longer_time_budget_gets_a_lower_rate():

@@ -23,8 +23,10 @@ from tests.runs import (
     write_config,
 )
 from tests.small_model import as_tensors, random_batch, random_weights, small_config
+from tests.support import run
 
 WRITER = f"{names.block_scope(0, 0)}/{names.FEED_FORWARD_OUT}/kernel"
+DIGEST = "albert_tpu/recipe_digest"
 GROWING = {
     "config": {"num_hidden_layers": 4},
     "initial_weights": "local",
@@ -32,6 +34,7 @@ GROWING = {
     "growth_share": 0.8,
     "num_train_steps": 5,
     "save_checkpoints_steps": 1,
+    "keep_checkpoint_max": 0,
     "eval_every_steps": 1,
     "max_eval_steps": 1,
     "eval_batch_size": 8,
@@ -88,14 +91,32 @@ def test_a_run_rescales_as_it_grows_and_each_checkpoint_keeps_its_depth(base_rec
     np.testing.assert_allclose(lengths, 0.4 * 32**0.5 / np.array([1, 1, 1, 1.5, 1.5, 2]), rtol=0.15)
     opened = [open_pretrained(str(whole / f"model.ckpt-{n}")) for n in range(6)]
     assert [model.config.num_hidden_layers for model in opened] == [2, 2, 2, 3, 3, 4]
+    # The guards have watched the same loss all along.
+    assert len({int(tensors(whole / f"model.ckpt-{n}")[DIGEST]) for n in range(6)}) == 1
+
+    copy = {"albert_directory": whole, "checkpoint_name": "model.ckpt-3"}
+    told = run("export_checkpoints", export_path=tmp_path / "bare/model", **copy).succeeded()
+    assert "set num_hidden_layers to 3" in told.stderr
+    config = str(whole / "albert_config.json")
+    assert (
+        open_pretrained(str(tmp_path / "bare/model"), albert_config_file=config).config.depth == 3
+    )
 
     again = shutil.copytree(whole, tmp_path / "again")
-    forget_steps_after(1, again)
+    forget_steps_after(2, again)
     train(base_records, again, "--nodo_train", do_eval=True, **GROWING).succeeded()
-    [during] = [row for row in metrics(whole) if row["step"] == 1 and "eval_loss" in row]
+    [during] = [row for row in metrics(whole) if row["step"] == 2 and "eval_loss" in row]
     assert eval_results(again)["loss"] == pytest.approx(during["eval_loss"], abs=1e-6)
+    halfway = shutil.copytree(again, tmp_path / "halfway")
     train(base_records, again, **GROWING, learning_rate=1e-5).succeeded()
     assert_same_tensors(tensors(again / "model.ckpt-5"), tensors(whole / "model.ckpt-5"))
+
+    # A longer run grows on from the layers that it has, also after a restart.
+    longer = {name: GROWING[name] for name in ("growth_share", "initial_weights")}
+    assert [s.layers for s in checked(base_records, halfway, **longer).course.stages] == [2, 3, 4]
+    for _ in range(2):
+        assert [s.layers for s in checked(base_records, again, **longer).course.stages] == [4]
+        train(base_records, again, **GROWING | {"num_train_steps": 6}).succeeded()
 
     continued = tmp_path / "continued"
     flags = {"init_checkpoint": whole / "model.ckpt-1", "num_train_steps": 1}

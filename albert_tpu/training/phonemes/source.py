@@ -24,11 +24,11 @@ from albert_tpu.training.logs.run_record import earlier_recipe
 from albert_tpu.training.phonemes import choices, model
 from albert_tpu.training.phonemes.objective import MASK_FLAGS, PhonemeObjective
 from albert_tpu.training.pretraining import choosing, preflight
+from albert_tpu.training.pretraining.resumed_course import course_from_here
 from albert_tpu.training.pretraining.run import run_pretraining
 from albert_tpu.training.pretraining.run_vocabulary import RunVocabulary
 from albert_tpu.training.pretraining.sizing import Choices
 from albert_tpu.training.settings import PretrainingRun
-from albert_tpu.training.stages import plan_course
 from albert_tpu.training.supervision.job import Scores
 
 # A run's checkpoints mean something only while these stay as they were.
@@ -131,7 +131,7 @@ class PhonemeSource:
         config = preflight.with_initializer_range(config, run.recipe.initializer_range)
         preflight.check_start(run, config)
         records = manifest.records(self.input_file, manifest.train)
-        recipe, lengths = preflight.with_true_start(run), {False: manifest.mean_length}
+        lengths = {False: manifest.mean_length}
         vocabulary = VocabularyInfo.of(inventory, inventory.file_name)
         checked = preflight.Checked(
             config=config,
@@ -141,7 +141,7 @@ class PhonemeSource:
             vocabulary=RunVocabulary(vocabulary, self._folder, None),
             loaded_weights=self._loaded_weights(config),
             saved_step=self._saved_step,
-            course=plan_course(recipe, run.staging, config, records.num_records, lengths),
+            course=course_from_here(run, config, records.num_records, lengths),
         )
         return PhonemeObjective(checked, manifest, PhonemeSettings.pick(self.flags))
 

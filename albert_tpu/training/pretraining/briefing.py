@@ -1,5 +1,7 @@
 """Tells the user, before step 1, what a run will do and what may waste it."""
 
+import dataclasses
+
 import numpy as np
 
 from albert_tpu.data.input import drawn_cap_warning
@@ -12,6 +14,7 @@ from albert_tpu.training import risks
 from albert_tpu.training.checkpoint_space import checkpoint_space
 from albert_tpu.training.engines.devices import Devices, tpu_size
 from albert_tpu.training.logs.run_record import RunRecord
+from albert_tpu.training.micro_batch import choose_micro_batch
 from albert_tpu.training.pretraining.preflight import Checked, collapse_risk
 from albert_tpu.training.recipes import recipe_flags
 from albert_tpu.training.settings import PretrainingRun
@@ -46,7 +49,7 @@ def brief(
             log.info(f"The budget comes to {recipe.train_steps:,} steps.")
         if recipe.train_masked_lm_prob and not records.drawn_share:
             log.info("The masks are not dynamic records', so --train_masked_lm_prob is not read.")
-        for warning in _training_warnings(run, checked, record.facts["parameters"]):
+        for warning in _training_warnings(run, checked, devices, record.facts["parameters"]):
             log.warning("%s", warning)
     scored = job.evaluation_data
     if (inputs.do_eval or inputs.eval_file) and scored and not scored.is_held_out:
@@ -56,7 +59,9 @@ def brief(
         )
 
 
-def _training_warnings(run: PretrainingRun, checked: Checked, parameters: int) -> list[str]:
+def _training_warnings(
+    run: PretrainingRun, checked: Checked, devices: Devices, parameters: int
+) -> list[str]:
     recipe, records = checked.course.recipe, checked.records
     masks_are_fixed = records.masking == "static" and not recipe.masked_lm_budget
     warnings: list[str | None] = [*risks.recipe_warnings(recipe, checked.saved_step or 0)]
@@ -66,6 +71,12 @@ def _training_warnings(run: PretrainingRun, checked: Checked, parameters: int) -
         warnings.append(risks.pod_cache_warning(records, tpu_size(run.execution)[1]))
     warnings.append(short_phase_warning(checked.course))
     warnings.append(collapse_risk(run, checked.config))
+    warnings.append(_late_memory_warning(run, checked, devices))
+    if checked.is_head_start and recipe.optimizer != "lamb":
+        warnings.append(
+            "Only LAMB gives a new vocabulary's embeddings a rate of their own, so they will learn "
+            "slowly. Leave --recipe and --optimizer out."
+        )
     if masks_are_fixed:
         warnings += _stored_mask_warnings(records)
     warnings.append(drawn_cap_warning(records, recipe.masked_lm_budget, checked.vocabulary_info))
@@ -75,6 +86,22 @@ def _training_warnings(run: PretrainingRun, checked: Checked, parameters: int) -
         steps, folder = recipe.train_steps, run.inputs.output_dir
         warnings.append(checkpoint_space(parameters, steps, run.monitoring, folder).warning())
     return [warning for warning in warnings if warning]
+
+
+def _late_memory_warning(run: PretrainingRun, checked: Checked, devices: Devices) -> str | None:
+    """Without stages, a micro-batch that is too large fails at the first step."""
+    given, records = run.execution.micro_batch_size, checked.records
+    if not given or len(checked.course.stages) == 1:
+        return None
+    shape = (records.max_seq_length, records.max_predictions_per_seq)
+    unset = dataclasses.replace(run.execution, micro_batch_size=None, pack=False)
+    fitting = choose_micro_batch(checked.config, given * devices.replicas, shape, unset, devices)
+    if fitting >= given:
+        return None
+    return (
+        f"--micro_batch_size={given} may fit the first stages, and run out of memory in the last. "
+        f"Use --micro_batch_size={fitting}."
+    )
 
 
 def _stored_mask_warnings(records: RecordSet) -> list[str]:

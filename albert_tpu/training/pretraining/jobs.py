@@ -40,7 +40,7 @@ class JobBuilder:
         safer_range = risks.safer_initializer_range(config) if self._is_from_noise else None
         # Stages that differ only in their batch share a step, and so an engine.
         steps: dict[tuple[int, bool], Step] = {}
-        jobs = []
+        jobs, watches = [], list[tuple[int, bool, int]]()
         for number, stage in enumerate(stages):
             if (kind := (stage.layers, stage.is_short)) not in steps:
                 steps[kind] = self._step(stage)
@@ -59,6 +59,10 @@ class JobBuilder:
                 f"{data.records.max_seq_length} and {stage.layers} of {config.num_hidden_layers} "
                 "layers."
             )
+            # What moves the loss makes the guards start afresh, as for a new recipe.
+            watch = (stage.batch_size, stage.is_short, stage.layers if self._is_from_noise else 0)
+            if watch not in watches:
+                watches.append(watch)
             job = Job(
                 step=steps[kind],
                 timetable=timetable,
@@ -67,12 +71,11 @@ class JobBuilder:
                 initial_weights=objective.initial_weights,
                 training_data=data,
                 evaluation_data=evaluation,
-                # A new stage moves the loss, so the guards must start afresh as for a new recipe.
-                recipe_digest=self.record.recipe_digest + number,
+                recipe_digest=self.record.recipe_digest + watches.index(watch),
                 flops_per_step=flops,
                 peak_flops=devices.peak_flops,
                 safer_initializer_range=safer_range,
-                growing_layers=stage.layers % config.num_hidden_layers,
+                growing_layers=stage.layers if stage.layers < config.num_hidden_layers else 0,
                 regrown=functools.partial(self._regrown, stage),
                 summary=summary if len(stages) > 1 else "",
             )
@@ -184,7 +187,8 @@ class JobBuilder:
             origin = earlier_recipe(run.inputs.output_dir).get("init_checkpoint")
         recipe = {
             **as_dict(self._course.recipe),
-            **as_dict(run.staging),
+            **as_dict(self._course.staging),
+            "train_masked_lm_prob": records.drawn_share,
             **checked.config.as_json(),
             **self._objective.recipe,
             "records": records.fingerprint,

@@ -27,9 +27,10 @@ from albert_tpu.progress import log
 from albert_tpu.training import risks
 from albert_tpu.training.logs.run_record import earlier_recipe
 from albert_tpu.training.pretraining.data import mean_length
+from albert_tpu.training.pretraining.resumed_course import course_from_here
 from albert_tpu.training.pretraining.run_vocabulary import RunVocabulary, find_vocabulary
-from albert_tpu.training.settings import PretrainingRun, Recipe
-from albert_tpu.training.stages import Course, guessed_steps, plan_course
+from albert_tpu.training.settings import PretrainingRun
+from albert_tpu.training.stages import Course, guessed_steps
 
 _SAMPLE_RECORDS = 16
 
@@ -123,7 +124,7 @@ def check(run: PretrainingRun, faults: Faults) -> Checked:
     lengths = {}
     if run.recipe.num_train_tokens or run.recipe.num_train_epochs:
         lengths = {False: mean_length(records), True: mean_length(short) if short else 0.0}
-    course = plan_course(with_true_start(run), run.staging, config, records.num_records, lengths)
+    course = course_from_here(run, config, records.num_records, lengths)
     is_head_start = bool(earlier_recipe(folder).get("new_vocab")) if saved_step else is_new
     return Checked(
         config, records, short, held_out, vocabulary, loaded, saved_step, course, is_head_start
@@ -141,16 +142,6 @@ def collapse_risk(run: PretrainingRun, config: AlbertConfig) -> str | None:
 def check_start(run: PretrainingRun, config: AlbertConfig) -> None:
     if run.guards.guards == "on" and (risk := collapse_risk(run, config)):
         raise Refused(f"{risk} To train it as it is, pass --guards=warn.")
-
-
-def with_true_start(run: PretrainingRun) -> Recipe:
-    """The rates go with the start that the weights really had, which no flag can change later."""
-    inputs, start = run.inputs, run.recipe.initial_weights
-    if any(saved_steps(inputs.output_dir)):
-        start = earlier_recipe(inputs.output_dir).get("initial_weights", "original")
-    elif inputs.init_checkpoint is not None:
-        start = "original"
-    return dataclasses.replace(run.recipe, initial_weights=start)
 
 
 def with_room(config: AlbertConfig, pieces: int | None, length: int | None) -> AlbertConfig:

@@ -1,15 +1,12 @@
 """A few of a model's guesses at hidden words, to show people what the numbers mean."""
 
-import os
-
 import numpy as np
 
 from albert_tpu.data.input import evaluation_batches
 from albert_tpu.data.record_set import RecordSet
-from albert_tpu.model.checkpoint import Checkpoint, find_checkpoint
-from albert_tpu.model.config import CONFIG_NAME, load_config
 from albert_tpu.model.encoder import Encoder, Tokens
 from albert_tpu.model.heads import masked_lm_logits
+from albert_tpu.model.pretrained import open_pretrained
 from albert_tpu.model.weights import pretraining_shapes
 from albert_tpu.runtime import tf
 from albert_tpu.text.vocabulary import Tokenizer
@@ -30,8 +27,9 @@ def filled_masks(folder: str, records: RecordSet, tokenizer: Tokenizer) -> list[
     shown = texts.copy()
     shown[np.arange(len(shown)), positions] = tokenizer.special.mask
 
-    config = load_config(os.path.join(folder, CONFIG_NAME))
-    stored = Checkpoint(find_checkpoint(folder)).read(pretraining_shapes(config))
+    model = open_pretrained(folder)
+    config = model.config
+    stored = model.weights.read(pretraining_shapes(config))
     encoder = Encoder(config, {name: tf.constant(array) for name, array in stored.items()})
     tokens = Tokens(*(batch[name] for name in Tokens._fields))._replace(
         input_ids=tf.constant(shown)

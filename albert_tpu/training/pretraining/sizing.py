@@ -107,6 +107,8 @@ def training_choices(
         return sized
     flags = recipe_flags("plain" if why_not_fast(config, sized, given) else "fast")
     kept = flags.keys() & overridden(flags, given).keys() - WARMUPS
+    if given.get("masking") == "static":
+        kept.discard("train_masked_lm_prob")
     chosen = sized | {name: value for name, value in flags.items() if name in kept}
     recipe = Recipe.pick(chosen | given)
     # No rate for short runs was tuned out there either.

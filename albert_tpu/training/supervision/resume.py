@@ -42,6 +42,11 @@ def job_at(jobs: Sequence[Job], step: int) -> Job:
     return jobs[jobs[0].timetable.stage_at(step)]
 
 
+def job_behind(jobs: Sequence[Job], step: int) -> Job:
+    """The one that wrote this step's checkpoint, and so scores it."""
+    return job_at(jobs, max(0, step - 1))
+
+
 def resume_or_start(jobs: Sequence[Job], store: CheckpointStore, events: EventLog) -> Position:
     """Also clears away checkpoints and events that lie beyond the position found."""
     job = jobs[0]
@@ -55,7 +60,7 @@ def resume_or_start(jobs: Sequence[Job], store: CheckpointStore, events: EventLo
     is_new = position is None or is_stale_start
     if position is None or is_new:
         position = Position(job.step.with_defaults(job.initial_weights()), Ledger())
-    adopt_job(position, job_at(jobs, position.step))
+    adopt_job(position, job_behind(jobs, position.step))
 
     step, attempt = position.step, position.ledger.attempt
     # In this order, a kill at any point leaves the rollbacks that condemn a checkpoint on record.
@@ -79,7 +84,7 @@ def follow_chief(jobs: Sequence[Job], store: CheckpointStore, step: int) -> Posi
             f"The chief is at step {step:,}, but this process finds no such checkpoint in "
             f"{store.folder}. --output_dir must be a folder that all processes share."
         )
-    adopt_job(position, job_at(jobs, position.step))
+    adopt_job(position, job_behind(jobs, position.step))
     return position
 
 
@@ -142,13 +147,16 @@ def adopt_job(position: Position, job: Job) -> None:
     records_digest = zlib.crc32(job.training_data.fingerprint.encode()) + 1
     if ledger.records_digest not in (0, records_digest):
         ledger.cursor = 0
-    if ledger.growing_layers != job.growing_layers:
+    if is_regrown := ledger.growing_layers != job.growing_layers:
         position.arrays |= job.regrown(position.arrays, ledger.growing_layers)
         ledger.growing_layers = job.growing_layers
     if ledger.peak_rate != peak_rate:
         position.arrays[state.RATE_MULTIPLIER] = np.array(1, np.float32)
-    if (ledger.recipe_digest, ledger.records_digest) != (job.recipe_digest, records_digest):
+    is_other = (ledger.recipe_digest, ledger.records_digest) != (job.recipe_digest, records_digest)
+    if is_other:
         ledger.start_watch_at(position.step)
+    # More layers keep the loss where it was, but lengthen the gradient.
+    if is_other or is_regrown:
         position.arrays[state.SPIKE_WINDOW] = np.zeros_like(position.arrays[state.SPIKE_WINDOW])
     ledger.recipe_digest, ledger.records_digest = job.recipe_digest, records_digest
     ledger.peak_rate = peak_rate

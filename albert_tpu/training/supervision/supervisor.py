@@ -90,6 +90,7 @@ class Supervisor:
         announced = ""
         while self._position.step < timetable.last_step:
             job = self._job
+            resume.adopt_job(self._position, job)
             if job.summary != announced:
                 self.note("notice", f"Step {self._position.step:,}: {job.summary}")
                 announced = job.summary
@@ -103,7 +104,6 @@ class Supervisor:
                     f"Stopped by a signal, with step {self._position.step:,} saved. Run the same "
                     "command to continue."
                 )
-            resume.adopt_job(self._position, self._job)
             self._evaluate_if_due()
         self.note("finished", f"Finished at step {timetable.last_step:,}.")
 
@@ -142,7 +142,8 @@ class Supervisor:
         return segment
 
     def _evaluate_if_due(self) -> None:
-        job, step = self._job, self._position.step
+        step = self._position.step
+        job = resume.job_behind(self._jobs, step)
         if not job.evaluation_data or not job.timetable.evaluates(step):
             return
         # A kill may have come between this step's checkpoint and its evaluation.
