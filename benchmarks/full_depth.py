@@ -1,37 +1,36 @@
 """`fast` beside the published recipe and AdamW, at 12 layers, in equal time and on outside tests.
 
-    python benchmarks/full_depth.py DATA_DIR OUTPUT_DIR [tune] [compare] [hour]
+    python benchmarks/full_depth.py DATA_DIR OUTPUT_DIR [tune] [compare] [controls] [hour]
 
 DATA_DIR holds corpus/en, blimp/, glue/SST-2 and tagging/ (UD English ATIS). The model is `tiny`
 with 12 layers. Each recipe's rate is doubled or halved in runs of 5 minutes until neither helps.
-Those runs hold out other documents than the reported ones. Finished runs in OUTPUT_DIR are reused,
-so keep that folder to one machine.
+Those runs hold out other documents than the reported ones. `--rate fast 0.0028` skips a search.
+Finished runs in OUTPUT_DIR are reused, so keep that folder to one machine.
 """
 
 import argparse
 import json
-import statistics
 import sys
 from pathlib import Path
-from typing import Any
 
 from machine import describe_machine
 from timing import evaluations, measured, once
 
 from albert_tpu.model.config import load_config
 
-# Each recipe's flags, and the rate at which its search begins.
-RECIPES = {
-    "fast": (("--recipe=fast",), 0.0028),
-    "plain": (("--recipe=plain",), 0.0035),
-    "adamw": (("--recipe=fast", "--optimizer=adamw", "--growth_share=0"), 0.0028),
+FAST, UNGROWN = "--recipe=fast", "--growth_share=0"
+FLAGS = {
+    "fast": (FAST,),
+    "plain": ("--recipe=plain",),
+    "adamw": (FAST, UNGROWN, "--optimizer=adamw"),
+    # These two have the rate of fast. They show what growth earns, and what depth does.
+    "ungrown": (FAST, UNGROWN),
+    "shallow": (FAST,),
 }
+FIRST_RATES = {"fast": 0.0028, "plain": 0.0035, "adamw": 0.0028}
 TUNING_MINUTES, MINUTES, LONGEST_MINUTES = 5, 20, 60
 # The seed of the records chooses the held-out documents.
 TUNING_SEED, REPORTED_SEED = 12345, 1
-FINE_TUNING_SEEDS = (1, 2, 3)
-PARTS = ("tune", "compare", "hour")
-Run = dict[str, Any]
 
 
 class Study:
@@ -50,9 +49,10 @@ class Study:
 
     def pretrained(self, recipe: str, rate: float, minutes: int, seed: int) -> Path:
         folder = self._out / f"{recipe}-{rate:g}-{minutes}min-{seed}"
+        config = "tiny" if recipe == "shallow" else self._config
         once(
-            *(folder, "run_pretraining", *RECIPES[recipe][0], f"--learning_rate={rate}"),
-            *(f"--input_file={self._out}/records-{seed}", f"--albert_config_file={self._config}"),
+            *(folder, "run_pretraining", *FLAGS[recipe], f"--learning_rate={rate}"),
+            *(f"--input_file={self._out}/records-{seed}", f"--albert_config_file={config}"),
             *(f"--num_train_hours={minutes / 60}", "--train_batch_size=32"),
             # A stall is a result here. The only evaluation is the one at the end.
             *("--guard_stall=warn", "--eval_every_steps=1000000"),
@@ -60,7 +60,7 @@ class Study:
         return folder
 
     def gains_by_rate(self, recipe: str) -> dict[float, float]:
-        best, gains = RECIPES[recipe][1], dict[float, float]()
+        best, gains = FIRST_RATES[recipe], dict[float, float]()
         while untried := {best / 2, best, best * 2} - gains.keys():
             for rate in sorted(untried):
                 run = self.pretrained(recipe, rate, TUNING_MINUTES, TUNING_SEED)
@@ -77,18 +77,14 @@ class Study:
         return f"{100 * scores['accuracy']:.1f} ± {100 * scores['standard_error']:.1f}"
 
     def fine_tuned(self, model: Path, command: str, train: str, dev: str) -> str:
-        """The mean and deviation of the last checkpoint's accuracy, at the command's defaults."""
-        accuracies = []
-        for seed in FINE_TUNING_SEEDS:
-            folder = self._out / f"{model.name}-{command}-{seed}"
-            once(
-                *(folder, command, f"--init_checkpoint={model}", f"--random_seed={seed}"),
-                *(f"--train_file={self._data / train}", f"--eval_file={self._data / dev}"),
-                "--save_checkpoints_steps=0",
-            )
-            scores = json.loads((folder / "best_scores.json").read_text())["scores"]
-            accuracies.append(100 * scores["accuracy"])
-        return f"{statistics.mean(accuracies):.1f} ± {statistics.stdev(accuracies):.1f}"
+        """The last checkpoint's accuracy, at the command's defaults."""
+        folder = self._out / f"{model.name}-{command}"
+        once(
+            *(folder, command, f"--init_checkpoint={model}", "--save_checkpoints_steps=0"),
+            *(f"--train_file={self._data / train}", f"--eval_file={self._data / dev}"),
+        )
+        scores = json.loads((folder / "best_scores.json").read_text())["scores"]
+        return f"{100 * scores['eval_accuracy']:.1f}"
 
     def row(self, recipe: str, rate: float, minutes: int) -> str:
         model = self.pretrained(recipe, rate, minutes, REPORTED_SEED)
@@ -111,23 +107,26 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("parts", nargs="*", help="by default, all")
+    parser.add_argument("--rate", nargs=2, action="append", default=[], metavar=("RECIPE", "RATE"))
     arguments = parser.parse_args()
-    study, rates = Study(arguments.data_dir, arguments.output_dir), {}
+    study = Study(arguments.data_dir, arguments.output_dir)
+    rates = {recipe: float(rate) for recipe, rate in arguments.rate}
     print(describe_machine(), flush=True)
-    for recipe in RECIPES:
+    for recipe in sorted(FIRST_RATES.keys() - rates.keys()):
         gains = study.gains_by_rate(recipe)
         rates[recipe] = max(gains, key=gains.__getitem__)
         print(f"{recipe}: {', '.join(f'{g:.3f} at {r:g}' for r, g in gains.items())}", flush=True)
     runs = {
         "tune": [],
-        "compare": [*((recipe, MINUTES) for recipe in RECIPES), ("fast", MINUTES // 2)],
+        "compare": [*((recipe, MINUTES) for recipe in FIRST_RATES), ("fast", MINUTES // 2)],
+        "controls": [("ungrown", MINUTES), ("shallow", MINUTES)],
         "hour": [("fast", LONGEST_MINUTES)],
     }
     print("\n| Recipe | Minutes | Rate | Steps | `context_gain` | Order | BLiMP | SST-2 | ATIS |")
     print("|---" * 9 + "|")
     for part in arguments.parts or runs:
         for recipe, minutes in runs[part]:
-            print(study.row(recipe, rates[recipe], minutes), flush=True)
+            print(study.row(recipe, rates.get(recipe, rates["fast"]), minutes), flush=True)
 
 
 if __name__ == "__main__":
