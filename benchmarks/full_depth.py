@@ -76,15 +76,25 @@ class Study:
         scores = json.loads(result.read_text())
         return f"{100 * scores['accuracy']:.1f} ± {100 * scores['standard_error']:.1f}"
 
-    def fine_tuned(self, model: Path, command: str, train: str, dev: str) -> str:
-        """The last checkpoint's accuracy, at the command's defaults."""
+    def fine_tuned(self, model: Path, command: str, train: str, dev: str, *flags: str) -> str:
+        """The last checkpoint's accuracy, at the command's default rate and batch."""
         folder = self._out / f"{model.name}-{command}"
         once(
             *(folder, command, f"--init_checkpoint={model}", "--save_checkpoints_steps=0"),
-            *(f"--train_file={self._data / train}", f"--eval_file={self._data / dev}"),
+            *(f"--train_file={self._data / train}", f"--eval_file={self._data / dev}", *flags),
         )
         scores = json.loads((folder / "best_scores.json").read_text())["scores"]
         return f"{100 * scores['eval_accuracy']:.1f}"
+
+    def outside_scores(self, model: Path) -> tuple[str, ...]:
+        sst = (f"glue/SST-2/{split}.tsv" for split in ("train", "dev"))
+        atis = (f"tagging/en_atis-ud-{split}.conllu" for split in ("train", "dev"))
+        return (
+            self.blimp(model),
+            # The default three would take as long as the pretraining.
+            self.fine_tuned(model, "run_classifier", *sst, "--num_train_epochs=1"),
+            self.fine_tuned(model, "run_tagger", *atis),
+        )
 
     def row(self, recipe: str, rate: float, minutes: int) -> str:
         model = self.pretrained(recipe, rate, minutes, REPORTED_SEED)
@@ -93,11 +103,7 @@ class Study:
             *(recipe, minutes, f"{rate:g}", f"{last['step']:,}"),
             f"{last['eval_context_gain']:.3f}",
             f"{100 * last['eval_sentence_order_accuracy']:.0f}",
-            self.blimp(model),
-            self.fine_tuned(model, "run_classifier", "glue/SST-2/train.tsv", "glue/SST-2/dev.tsv"),
-            self.fine_tuned(
-                model, "run_tagger", *(f"tagging/en_atis-ud-{s}.conllu" for s in ("train", "dev"))
-            ),
+            *(self.outside_scores(model) if minutes >= MINUTES else ("", "", "")),
         )
         return f"| {' | '.join(map(str, cells))} |"
 

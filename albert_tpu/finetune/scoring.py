@@ -14,6 +14,7 @@ from albert_tpu.finetune.problem import Outputs, Scored, Split
 from albert_tpu.finetune.sequences import Array
 from albert_tpu.finetune.task import read_report
 from albert_tpu.model.weights import Arrays
+from albert_tpu.progress import log
 from albert_tpu.runtime import tf
 from albert_tpu.training import run_files
 from albert_tpu.training.engines.engine import Engine
@@ -92,6 +93,9 @@ def record_best(folder: str, step: int, scores: Scores, scored: Scored) -> None:
         run_files.write(folder, run_files.CONFUSION, matrix)
         predicted, true = (np.flatnonzero(scored.confusion.sum(axis)) for axis in (0, 1))
         only = scored.labels[predicted[0]] if len(predicted) == 1 < len(true) else None
+    if only is not None:
+        # No warning yet: a run that learns may begin like this.
+        log.info("So far the model has only one answer, %r.", only)
     content = dataclasses.asdict(BestScores(step, scores, only))
     run_files.write(folder, run_files.BEST_SCORES, content)
 

@@ -15,7 +15,7 @@ from albert_tpu.training.settings import MAX_STEPS, Execution, GuardSettings, Sa
 _USUAL_LENGTH, _USUAL_EPOCHS = 512, 3
 # A small file needs many passes before the new head has learned anything.
 _LEAST_STEPS = 100
-_BASE_RATE, _BASE_WIDTH, _RATE_RANGE = 3e-5, 768, (1e-5, 1e-3)
+_BASE_RATE, _BASE_WIDTH, _BASE_DEPTH, _RATE_RANGE = 3e-5, 768, 12, (1e-5, 1e-3)
 # For --help, where a command has no default of its own.
 USUAL_DEFAULTS = {
     "max_seq_length": f"{_USUAL_LENGTH}",
@@ -66,7 +66,7 @@ class TuningRecipe(Settings):
     )
     optimizer: Literal["lamb", "adamw"] = option("adamw", help="The optimiser.")
     learning_rate: float | Literal["auto"] = option(
-        "auto", at_least=0, help="The peak rate. auto is less for wider models and shorter runs."
+        "auto", at_least=0, help="The peak rate. auto is less for larger models and shorter runs."
     )
     train_step: int | None = option(
         None, at_least=1, at_most=MAX_STEPS, help="The step at which training ends."
@@ -102,7 +102,10 @@ class TuningRecipe(Settings):
     def peak_rate(self, config: AlbertConfig, steps: int) -> float:
         if self.learning_rate != "auto":
             return self.learning_rate
-        rate = _BASE_RATE * (_BASE_WIDTH / config.hidden_size) ** 2
+        by_width, by_depth = _BASE_WIDTH / config.hidden_size, _BASE_DEPTH / config.depth
+        # A step on shared weights acts once in every layer, and a narrow model's rate collapses a
+        # deep one.
+        rate = _BASE_RATE * by_width * min(by_width, by_depth)
         rate = min(max(rate, _RATE_RANGE[0]), _RATE_RANGE[1])
         # The original's AdamW doesn't correct its second moment for starting at 0, which makes
         # early steps several times too long. This undoes it at a third of the run.

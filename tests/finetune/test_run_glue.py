@@ -69,6 +69,7 @@ def test_run_glue_stops_at_a_signal_continues_and_flags_one_class(model, tmp_pat
     assert "Trial 1 of 1: SST-2" in first.stderr and "At step 60 already" in first.stderr
     second = tune("run_glue", model, folder, num_trials=1, **flags).succeeded()
     assert "Trial 1 of 1: RTE" in second.stderr
+    assert "only one answer, 'entailment'" in second.stderr
     assert "predicts 'entailment' for every example" in second.stderr
     table = " ".join((folder / "glue_results.md").read_text().split())
     assert "| SST-2 | accuracy | 100.0 |" in table
