@@ -97,8 +97,10 @@ def _outwait_rivals(folder: str, own: str, if_taken: str) -> None:
             log.info("Waiting up to %.0f s to see if another process is using %s.", left, folder)
         while heard and own_time + (waited := time.monotonic() - started) < heard + LAPSE_SECS:
             if heard != first and (not is_later or waited > LAPSE_SECS):
-                holder = files.read_bytes(rival)[:200].decode(errors="replace")
-                raise Refused(f"{if_taken} It is {holder}.")
+                # It may have ended, or given way to a third, since it was heard.
+                with contextlib.suppress(FileNotFoundError):
+                    holder = files.read_bytes(rival)[:200].decode(errors="replace")
+                    raise Refused(f"{if_taken} It is {holder}.")
             time.sleep(_POLL_SECS)
             heard = _heard_at(rival)
         _withdraw(rival)

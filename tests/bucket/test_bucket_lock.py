@@ -1,5 +1,6 @@
 """Two jobs never both write in one folder of a bucket."""
 
+import contextlib
 import threading
 import time
 
@@ -39,6 +40,22 @@ def test_of_jobs_that_start_together_one_gets_the_folder(folder):
     for action in (threading.Thread.start, threading.Thread.join):
         list(map(action, jobs))
     assert holders == [True] and not folder.objects()
+
+
+@pytest.mark.usefixtures("quick")
+def test_a_holder_that_ends_just_as_it_is_asked_its_name_leaves_the_folder(folder, monkeypatch):
+    read_bytes = files.read_bytes
+    with contextlib.ExitStack() as holder:
+        holder.enter_context(lease.leased(str(folder), "Taken."))
+
+        def read_too_late(path):
+            holder.close()
+            return read_bytes(path)
+
+        monkeypatch.setattr(files, "read_bytes", read_too_late)
+        with locked(str(folder), "Taken."):
+            files.write_bytes(f"{folder}/checkpoint", b"second")
+    assert list(folder.objects()) == ["checkpoint"]
 
 
 def test_a_holder_that_was_silent_too_long_loses_the_folder_and_writes_no_more(folder, monkeypatch):
