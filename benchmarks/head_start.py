@@ -23,6 +23,8 @@ from albert_tpu.training.pretraining.sizing import vocabulary_size
 SHARED = ("--train_batch_size=16", "--max_seq_length=32", "--eval_every_steps=0")
 # A megabyte of text needs this much for a few thousand targets.
 HELD_OUT = "--eval_fraction=0.1"
+# Of the full budget, for the head start.
+SHARES = (1, 0.4, 0.1)
 
 
 def prepare(text: Path, language: str, model: str, out: Path) -> tuple[str, ...]:
@@ -54,7 +56,7 @@ def main() -> None:
     print("| Start | Training | Whole command | Steps | `masked_lm_loss` | `context_gain` |")
     print("|---|---|---|---|---|---|", flush=True)
     entropies = set()
-    for start, minutes in ((nothing, full), (published, full), (published, full / 10)):
+    for start, minutes in ((nothing, full), *((published, full * share) for share in SHARES)):
         folder, budget = out / f"{start.lower()}-{minutes:g}", f"--num_train_hours={minutes / 60}"
         seconds = once(folder, "pretrain", *shared, starts[start], budget)
         run = evaluations(folder)[-1]
