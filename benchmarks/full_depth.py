@@ -1,6 +1,6 @@
 """`fast` beside the published recipe and AdamW, at 12 layers, in equal time and on outside tests.
 
-    python benchmarks/full_depth.py DATA_DIR OUTPUT_DIR [tune] [compare] [controls] [hour]
+    python benchmarks/full_depth.py DATA_DIR OUTPUT_DIR [tune] [compare] [controls]
 
 DATA_DIR holds corpus/en, blimp/, glue/SST-2 and tagging/ (UD English ATIS). The model is `tiny`
 with 12 layers. Each recipe's rate is doubled or halved in runs of 5 minutes until neither helps.
@@ -10,11 +10,10 @@ Finished runs in OUTPUT_DIR are reused, so keep that folder to one machine.
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
 from machine import describe_machine
-from timing import evaluations, measured, once
+from timing import blimp_scores, evaluations, once
 
 from albert_tpu.model.config import load_config
 
@@ -28,7 +27,7 @@ FLAGS = {
     "shallow": (FAST,),
 }
 FIRST_RATES = {"fast": 0.0028, "plain": 0.0035, "adamw": 0.0028}
-TUNING_MINUTES, MINUTES, LONGEST_MINUTES = 5, 20, 60
+TUNING_MINUTES, MINUTES = 5, 20
 # The seed of the records chooses the held-out documents.
 TUNING_SEED, REPORTED_SEED = 12345, 1
 
@@ -68,14 +67,6 @@ class Study:
             best = max(gains, key=gains.__getitem__)
         return dict(sorted(gains.items()))
 
-    def blimp(self, model: Path) -> str:
-        result = model / "blimp.json"
-        if not result.exists():
-            flags = (f"--init_checkpoint={model}", f"--input_file={self._data / 'blimp'}", "--json")
-            result.write_text(measured(sys.executable, "-m", "albert_tpu", "score", *flags)[0])
-        scores = json.loads(result.read_text())
-        return f"{100 * scores['accuracy']:.1f} ± {100 * scores['standard_error']:.1f}"
-
     def fine_tuned(self, model: Path, command: str, train: str, dev: str, *flags: str) -> str:
         """The last checkpoint's accuracy, at the command's default rate and batch."""
         folder = self._out / f"{model.name}-{command}"
@@ -89,8 +80,9 @@ class Study:
     def outside_scores(self, model: Path) -> tuple[str, ...]:
         sst = (f"glue/SST-2/{split}.tsv" for split in ("train", "dev"))
         atis = (f"tagging/en_atis-ud-{split}.conllu" for split in ("train", "dev"))
+        blimp = blimp_scores(model, self._data / "blimp")
         return (
-            self.blimp(model),
+            f"{100 * blimp['accuracy']:.1f} ± {100 * blimp['standard_error']:.1f}",
             # The default three would take as long as the pretraining.
             self.fine_tuned(model, "run_classifier", *sst, "--num_train_epochs=1"),
             self.fine_tuned(model, "run_tagger", *atis),
@@ -126,7 +118,6 @@ def main() -> None:
         "tune": [],
         "compare": [*((recipe, MINUTES) for recipe in FIRST_RATES), ("fast", MINUTES // 2)],
         "controls": [("ungrown", MINUTES), ("shallow", MINUTES)],
-        "hour": [("fast", LONGEST_MINUTES)],
     }
     print("\n| Recipe | Minutes | Rate | Steps | `context_gain` | Order | BLiMP | SST-2 | ATIS |")
     print("|---" * 9 + "|")

@@ -34,6 +34,7 @@ def commands(data: Path, out: Path, peer_python: str) -> dict[str, list[object]]
         "coordinates": ["coordinate_check.py"],
         "depth": ["depth.py", speeches / "19*.txt", out / "depth"],
         "full_depth": ["full_depth.py", data, out / "full_depth"],
+        "one_hour": ["one_hour.py", data, out / "one_hour"],
         "head_start": ["head_start.py", german, out / "head_start", "--language=de"],
         "profile": ["step_profile.py"],
         "layer_drop": ["layer_drop.py"],

@@ -59,6 +59,15 @@ def evaluations(folder: Path) -> list[dict[str, float]]:
     return [line for line in metrics(folder) if "eval_context_gain" in line]
 
 
+def blimp_scores(model: Path, pairs: Path) -> dict[str, float]:
+    """What `score` prints, which is kept beside the model."""
+    result = model / f"{pairs.stem}.json"
+    if not result.exists():
+        flags = (f"--init_checkpoint={model}", f"--input_file={pairs}", "--json")
+        result.write_text(measured(sys.executable, "-m", "albert_tpu", "score", *flags)[0])
+    return json.loads(result.read_text())
+
+
 def summary(values: list[float], digits: int) -> str:
     middle, low, high = statistics.median(values), min(values), max(values)
     return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
